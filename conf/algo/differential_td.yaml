@@ -1,0 +1,3 @@
+# TD for average reward, on continuing tasks
+name: differential_td
+differential: true

@@ -1,0 +1,3 @@
+# Emphatic TD; algo.emphasis_beta trades bias for variance
+name: etd
+emphasis: true

@@ -1,0 +1,3 @@
+# Expected Sarsa
+name: expected_sarsa
+target: expected

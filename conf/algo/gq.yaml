@@ -1,0 +1,4 @@
+# GQ(λ): gradient-TD Expected Sarsa
+name: gq
+target: expected
+rule: tdc

@@ -1,0 +1,3 @@
+# Hybrid TD: TD on-policy, corrected off-policy
+name: htd
+rule: htd

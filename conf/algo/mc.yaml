@@ -1,0 +1,4 @@
+# Gradient Monte Carlo, with per-decision ratios
+name: mc
+lam: 1
+episodic: true

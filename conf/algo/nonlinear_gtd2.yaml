@@ -1,0 +1,4 @@
+# Maei's exact GTD2 for any smooth network
+name: nonlinear_gtd2
+rule: gtd2
+aux: tangent

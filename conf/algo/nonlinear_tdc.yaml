@@ -1,0 +1,4 @@
+# Maei's exact TDC for any smooth network
+name: nonlinear_tdc
+rule: tdc
+aux: tangent

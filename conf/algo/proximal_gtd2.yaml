@@ -1,0 +1,3 @@
+# GTD2 with an extragradient step
+name: proximal_gtd2
+rule: proximal_gtd2

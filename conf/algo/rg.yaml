@@ -1,0 +1,3 @@
+# Residual gradient with two independent successors
+name: rg
+rule: residual

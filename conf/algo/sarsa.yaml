@@ -1,0 +1,3 @@
+# Sarsa; algo.lam or algo.n for more steps
+name: sarsa
+target: sarsa

@@ -1,0 +1,2 @@
+# Semi-gradient TD, off-policy; algo.lam or algo.n for more steps
+name: td

@@ -1,0 +1,3 @@
+# TD with gradient correction
+name: tdc
+rule: tdc

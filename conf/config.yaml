@@ -1,0 +1,98 @@
+# Every key of `python -m torchtd.train`. The group files change a few each, and tuned.yaml
+# fills in those that are `auto`.
+defaults:
+  - _self_
+  - features: null
+  - optim: sgd
+  - net: linear
+  - env: baird
+  - algo: tdc
+
+steps: auto               # environment steps per run
+episodes: null            # a budget in episodes instead; eval_every then counts episodes
+eval_every: auto          # metrics are taken at 0, every so often, and at the end
+seed: 0                   # runs use seed ... seed + num_seeds - 1
+num_seeds: 1
+updates: sampled          # or expected: one sweep of the exact expected update per step
+device: auto              # cpu or cuda; auto is cpu
+dtype: auto               # float32, or float64 (the default for expected updates)
+engine: auto              # eager or compiled; auto compiles long jobs
+workers: auto             # threads of the compiled engine; auto is one per core
+out: null                 # the run folder; by default a new one under runs/
+checkpoint_seconds: 60
+
+eval:                     # of the greedy policy, in control
+  episodes: 10
+  max_steps: null         # the cap on each; by default the time limit, or 1,000
+
+divergence:               # a run has diverged if, at its end, it is not finite or past either:
+  weight_norm: 1.0e+6
+  error_factor: 10        # RMSVE over the largest of its first, the true values' and the rewards'
+
+algo:
+  name: ???
+  # What to predict
+  target: state           # state, sarsa, expected or greedy
+  lam: 0                  # λ
+  n: 1                    # the steps of an n-step return
+  episodic: false         # apply each episode's update at its end; with lam 1, Monte Carlo
+  differential: false     # measure rewards from their learned average
+  reward_lr_ratio: auto   # that average's step size over optim.lr
+  # Which way to move
+  rule: semi_gradient     # or residual, naive_residual, gtd2, tdc, tdrc, htd, proximal_gtd2,
+                          # streaming_tdrc, lstd
+  error: squared          # or absolute, huber; for the semi-gradient rule
+  aux: auto               # h: a head on the last hidden layer, a network, or the tangent ∇v·h
+  aux_lr_ratio: auto      # η: h's step size over optim.lr
+  beta: 1.0               # TDRC's regularisation of h
+  rho_on_aux: false       # weight all of h's update by ρ, as the book does
+  curvature: true         # with aux=tangent, keep the Hessian term
+  # How much a sample counts
+  cut: importance         # the off-policy correction of traces and n-step returns; or retrace,
+                          # tree_backup, action_dependent (lam is then ζ), uncorrected
+  rho_clip: null          # an upper bound on ρ
+  emphasis: false
+  emphasis_beta: null     # the follow-on trace's decay, if not γ
+  interest: null          # a number per state, or package.function of a batch of observations
+  # Less variance
+  average: false          # report the mean of the weights (Polyak-Ruppert)
+  average_from: 0         # ... since this step
+  usage: false            # weighted importance sampling: step sizes optim.lr / usage
+  usage_kappa: auto       # the rate at which usage is forgotten
+  usage_initial: auto
+  # Acting
+  behavior: auto          # epsilon_greedy, softmax, or fixed: the problem's own, else uniform
+  policy: auto            # the target policy: behavior, greedy, or fixed
+  epsilon: auto           # ε, after explore_steps
+  epsilon_start: 1.0
+  temperature: 1.0        # of softmax, after explore_steps
+  temperature_start: 1.0
+  explore_steps: auto     # the steps over which those two change linearly; 0 for constant
+  # Deep learning
+  replay: 0               # the replay memory's capacity; 0 learns from each step as it comes
+  batch_size: 32
+  learning_starts: 0
+  target_every: 0         # the steps between copies to a target network; 0 for none
+  double: false           # double Q: the trained network chooses, the target network values
+  normalize: false        # standardise observations and scale rewards by running statistics
+
+env:
+  name: ???
+  gamma: auto
+  time_limit: null        # in control, truncate episodes after this many steps
+
+features:
+  name: auto              # set by the features= group
+  tilings: 8
+  tiles: auto             # per coordinate, in each tiling
+  order: auto             # of Fourier features
+  bins: 10                # per coordinate, for aggregation
+  low: null               # the bounds that features cover, if not the environment's
+  high: null
+
+optim:                    # the group files add each optimizer's own options
+  name: ???
+  lr: auto                # used as given
+  decay_steps: auto       # if not 0, the step size changes linearly over this many steps
+  decay_to: auto          # ... to this share of lr
+  weight_decay: 0

@@ -1,0 +1,2 @@
+# Where the Bellman error's minimum is the wrong values
+name: a_presplit

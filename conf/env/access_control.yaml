@@ -1,0 +1,2 @@
+# A queue for ten servers: a continuing task
+name: access_control

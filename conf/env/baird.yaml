@@ -1,0 +1,2 @@
+# Baird's counterexample, with state or action values
+name: baird

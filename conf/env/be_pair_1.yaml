@@ -1,0 +1,2 @@
+# The Bellman error cannot be learned from data: the first process
+name: be_pair_1

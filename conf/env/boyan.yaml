@@ -1,0 +1,2 @@
+# Boyan's chain, with hat features
+name: boyan

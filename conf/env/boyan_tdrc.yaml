@@ -1,0 +1,2 @@
+# Boyan's chain as in the TDRC paper
+name: boyan_tdrc

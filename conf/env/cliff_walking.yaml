@@ -1,0 +1,2 @@
+# The cliff: the safe path against the optimal one
+name: cliff_walking

@@ -1,0 +1,2 @@
+# Eight states, off-policy, with random features for each seed
+name: collision

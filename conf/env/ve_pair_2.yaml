@@ -1,0 +1,2 @@
+# The second: the same data, another value error
+name: ve_pair_2

@@ -1,0 +1,2 @@
+# One feature per cell of a grid
+name: aggregation

@@ -1,0 +1,2 @@
+# Overlapping features, too few for the true values
+name: dependent

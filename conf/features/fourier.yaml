@@ -1,0 +1,2 @@
+# The Fourier cosine basis
+name: fourier

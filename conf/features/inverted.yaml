@@ -1,0 +1,2 @@
+# Every feature but the state's own
+name: inverted

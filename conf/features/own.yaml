@@ -1,0 +1,2 @@
+# The problem's own features, or its observations as they are
+name: own

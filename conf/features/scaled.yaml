@@ -1,0 +1,2 @@
+# The observation or state number, scaled to [-1, 1]
+name: scaled

@@ -1,0 +1,2 @@
+# One feature per state
+name: tabular

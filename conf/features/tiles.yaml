@@ -1,0 +1,2 @@
+# Tile coding
+name: tiles

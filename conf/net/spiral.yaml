@@ -1,0 +1,2 @@
+# The one-parameter approximator of env=spiral
+name: spiral

@@ -1,0 +1,62 @@
+import itertools
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+
+from torchtd import train as command
+
+settings.register_profile("quick", max_examples=15, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)
+
+
+@dataclass
+class Result:
+    path: Path
+
+    @property
+    def summary(self):
+        return json.loads((self.path / "summary.json").read_text())
+
+    @property
+    def metrics(self):
+        with np.load(self.path / "metrics.npz") as stored:
+            return dict(stored)
+
+    @property
+    def weights(self):
+        return torch.load(self.path / "weights.pt", weights_only=True)["settings"]
+
+    def final(self, name):
+        """`[settings, seeds]`."""
+        return self.metrics[name][..., -1]
+
+
+@pytest.fixture
+def train(tmp_path):
+    """Runs `python -m torchtd.train` in this process, in a new folder unless given `out`."""
+    numbers = itertools.count()
+
+    def run(words, out=None):
+        out = out or tmp_path / f"run{next(numbers)}"
+        command.main([*words.split(), f"out={out}"])
+        return Result(Path(out))
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def float64():
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)

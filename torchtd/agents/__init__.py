@@ -1,0 +1,1 @@
+"""One run's step, as pure functions of tensors: act, observe, update."""

@@ -1,0 +1,151 @@
+"""Experience of a finite MDP's fixed policies: sampled, or all of it at once."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchtd.agents.source import Moment, Values
+from torchtd.envs.sampling import Categorical, column, lookup, start_states
+from torchtd.exact import Chain
+from torchtd.exact.mdp import Array
+from torchtd.losses import Loss, Trace
+from torchtd.losses.cuts import Cut
+from torchtd.transition import Successor, Transition
+from torchtd.trees import Tree
+
+
+class Sampled:
+    """Follows the behaviour policy. A run may bring its own features, as `given["features"]`.
+
+    Args:
+        second: also draw an independent successor, for the residual gradient.
+    """
+
+    def __init__(self, chain: Chain, features: Tensor, second: bool) -> None:
+        o, mdp = chain.outcomes, chain.mdp
+        ends = o.terminal | o.truncated
+        columns = {
+            "state": o.next_state,
+            "reward": o.reward,
+            "discount": chain.discount,
+            "rho": chain.rho,
+            "target_prob": chain.target_prob,
+            "ended": ends,
+        }
+        self.features, self.episodic = features, bool(ends.any())
+        self.truncates = bool(o.truncated.any())
+        self.outcomes = Categorical(o.state, chain.prob, columns, features)
+        self.starts = start_states(mdp.start, features)
+        self.interest = column(mdp.interest, features)
+        self.draws = {"env": 1, "reset": 1, "second": int(second)}
+
+    def start(self, now: Moment, values: Values) -> Tree:
+        state = {"at": self._restart(now)}
+        return state | ({"first": self.features.new_ones(())} if self.truncates else {})
+
+    def step(self, state: Tree, now: Moment, values: Values) -> tuple[Transition, Tensor, Tree]:
+        features, at = now.given.get("features", self.features), state["at"]
+
+        def draw(purpose: str) -> tuple[Successor, dict[str, Tensor]]:
+            drawn = self.outcomes.draw(at, now.noise[purpose][0])
+            fields = drawn["reward"], drawn["discount"], lookup(features, drawn["state"])
+            return Successor(*(x[None] for x in (*fields, drawn["rho"]))), drawn
+
+        successor, drawn = draw("env")
+        batch = Transition(
+            lookup(features, at)[None],
+            *successor[:4],
+            target_prob=drawn["target_prob"][None],
+            interest=lookup(self.interest, at)[None],
+            first=state["first"][None] if self.truncates else None,
+            second=draw("second")[0] if self.draws["second"] else None,
+        )
+        ended, at = drawn["ended"] > 0, drawn["state"]
+        state = {"at": torch.where(ended, self._restart(now), at) if self.episodic else at}
+        return batch, ended, state | ({"first": drawn["ended"]} if self.truncates else {})
+
+    def _restart(self, now: Moment) -> Tensor:
+        uniform = now.noise["reset"][0]
+        return self.starts.draw(torch.zeros_like(uniform), uniform)["state"]
+
+
+class Sweep:
+    """Every transition in one batch, weighted so that the mean update is the expected one.
+
+    Args:
+        weighting: how much each state counts.
+        second: pair each outcome with every other of its state, for the residual gradient.
+    """
+
+    def __init__(self, chain: Chain, features: Tensor, weighting: Array, second: bool) -> None:
+        self.chain, self.features, self.weighting = chain, features, weighting
+        self.draws: dict[str, int] = {}
+        rows, *others = self.rows(chain, second)
+        prob = chain.prob[rows] * (chain.prob[others[0]] if second else 1)
+        self.state = torch.as_tensor(chain.outcomes.state[rows], device=features.device)
+        self.share = features.new_tensor(len(rows) * prob)
+        self.weight = self.share * features.new_tensor(weighting)[self.state]
+        self.successors = [
+            Successor(
+                features.new_tensor(chain.outcomes.reward[i]),
+                features.new_tensor(chain.discount[i]),
+                torch.as_tensor(chain.outcomes.next_state[i], device=features.device),
+                features.new_tensor(chain.rho[i]),
+            )
+            for i in (rows, *others)
+        ]
+
+    @staticmethod
+    def rows(chain: Chain, second: bool) -> list[Array]:
+        """The outcome in each row, and its partner if there is one."""
+        state = chain.outcomes.state
+        if not second:
+            return [np.arange(len(state))]
+        partners = np.bincount(state)[state]
+        rows = np.repeat(np.arange(len(state)), partners)
+        rank = np.arange(len(rows)) - (partners.cumsum() - partners)[rows]
+        return [rows, np.searchsorted(state, state[rows]) + rank]
+
+    def start(self, now: Moment, values: Values) -> Tree:
+        return {}
+
+    def step(self, state: Tree, now: Moment, values: Values) -> tuple[Transition, Tensor, Tree]:
+        features = now.given.get("features", self.features)
+        first, *others = self.successors
+        second = others[0] if others else None
+        batch = Transition(self.state, *first[:4], weight=self.weight, second=second)
+        return batch.map_obs(lambda states: features[states]), now.step >= 0, state
+
+    def trace(self, lam: float, cut: Cut, steps: int | None, coefficients: Array) -> "SweepTrace":
+        """The expected trace, given each outcome's c, over a number of `steps` or all of them."""
+        chain, kernels = self.chain, {}
+        for name, c in (("value", coefficients), ("behavior_aux", lam)):
+            back = chain.matrix(c * chain.carry).T.toarray()
+            identity = total = np.eye(len(back))
+            for _ in range((steps or 1) - 1):
+                total = identity + back @ total
+            total = total if steps else np.linalg.inv(identity - back)
+            kernels[name] = self.features.new_tensor(total * self.weighting)
+        first_rows = torch.searchsorted(self.state, torch.arange(len(back), device=self.state.device))
+        return SweepTrace(lam, cut, sweep=self, kernels=kernels, first_rows=first_rows)
+
+
+@dataclass(frozen=True)
+class SweepTrace(Trace):
+    """With the weights held still, the expected trace is a linear map of all states' outputs."""
+
+    sweep: Sweep = field(kw_only=True)
+    kernels: dict[str, Tensor] = field(kw_only=True)
+    first_rows: Tensor = field(kw_only=True)
+
+    def initial_state(self, loss: Loss, batch: Transition) -> Tree:
+        return {}
+
+    def advance(self, state: Tree, batch: Transition, loss: Loss) -> tuple["SweepTrace", Tree]:
+        return self, state
+
+    def __call__(self, name: str, output: Tensor) -> Tensor:
+        by_state = self.kernels.get(name, self.kernels["value"]) @ output[self.first_rows]
+        return self.sweep.share * by_state[self.sweep.state]

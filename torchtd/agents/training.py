@@ -1,0 +1,44 @@
+"""A source and a learner, joined into the program of one run."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from torchtd.agents.learners import Learner
+from torchtd.agents.source import Moment, Source
+from torchtd.engine import Program
+from torchtd.trees import Tree
+
+Assemble = Callable[[Tree, Tensor], tuple[Source, Learner]]
+"""Builds a run's parts from its hyperparameters, and its step for those with a schedule."""
+
+
+def start(assemble: Assemble, weights: Tree, now: Moment, count_episodes: bool) -> Tree:
+    """A run's first state. `now` should have a step of −1, so that its draws are used once."""
+    now = now._replace(step=torch.zeros_like(now.step))
+    source, learner = assemble(now.given["hyper"], now.step)
+    values = partial(learner.values, weights, now)
+    state = {"step": now.step, "source": source.start(now, values)}
+    example = source.step(state["source"], now, values)[0]
+    state["learner"] = learner.start(weights, example)
+    return state | ({"episodes": now.step} if count_episodes else {})
+
+
+def program(assemble: Assemble, draws: dict[str, int], by_episodes: bool) -> Program:
+    """With `by_episodes`, each run waits once it has finished `given["until"]` episodes."""
+
+    def step(state: Tree, given: Tree, noise: dict[str, Tensor]) -> Tree:
+        now = Moment(state["step"], given, noise)
+        source, learner = assemble(given["hyper"], now.step)
+        values = partial(learner.values, state["learner"]["weights"], now)
+        batch, ended, experience = source.step(state["source"], now, values)
+        new = {"source": experience, "learner": learner.update(state["learner"], batch, ended, now)}
+        return new | ({"episodes": state["episodes"] + ended} if "episodes" in state else {})
+
+    def running(state: Tree, given: Tree) -> Tensor:
+        unfinished: Tensor = state["episodes"] < given["until"]
+        return unfinished
+
+    return Program(step, draws, running if by_episodes else None)

@@ -1,0 +1,87 @@
+"""Environments as an acting agent meets them: an unbroken series of episodes."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from torchtd.agents.source import Moment
+from torchtd.envs.task import Task
+from torchtd.trees import Tree
+
+
+class Outcome(NamedTuple):
+    reward: Tensor
+    terminated: Tensor
+    ended: Tensor
+    reached: Tensor
+    """The observation that the action led to."""
+    obs: Tensor
+    """The observation to act on: the same, or a new episode's first."""
+
+
+class World(Protocol):
+    @property
+    def draws(self) -> dict[str, int]: ...
+
+    @property
+    def truncates(self) -> bool:
+        """Whether an episode can end without terminating."""
+
+    def start(self, now: Moment) -> tuple[Tensor, Tree]:
+        """The first observation, and the state."""
+
+    def step(self, state: Tree, action: Tensor, now: Moment) -> tuple[Outcome, Tree]: ...
+
+
+@dataclass(frozen=True)
+class Simulated:
+    """A task in tensors, which steps inside the engine's loop."""
+
+    task: Task
+    time_limit: int | None
+    dtype: torch.dtype
+
+    @property
+    def draws(self) -> dict[str, int]:
+        return {"reset": self.task.reset_draws, "env": max(self.task.step_draws, 1)}
+
+    @property
+    def truncates(self) -> bool:
+        return bool(self.time_limit)
+
+    def start(self, now: Moment) -> tuple[Tensor, Tree]:
+        at = self.task.reset(now.noise["reset"].to(self.dtype))
+        clock = {"time": torch.zeros_like(now.step)} if self.time_limit else {}
+        return self.task.observe(at), {"at": at} | clock
+
+    def step(self, state: Tree, action: Tensor, now: Moment) -> tuple[Outcome, Tree]:
+        reached, reward, terminated = self.task.step(state["at"], action, now.noise["env"])
+        ended, clock = terminated, {}
+        if self.time_limit:
+            ended = terminated | (state["time"] + 1 >= self.time_limit)
+            clock = {"time": torch.where(ended, 0, state["time"] + 1)}
+        at = torch.where(ended, self.start(now)[1]["at"], reached)
+        observe = self.task.observe
+        return Outcome(reward, terminated, ended, observe(reached), observe(at)), {"at": at} | clock
+
+
+class External:
+    """An environment that is stepped between the engine's steps, and reports through `given`:
+    `observations` holds the one reached and the one to act on, and `signals` the reward,
+    terminated and truncated."""
+
+    truncates = True
+
+    @property
+    def draws(self) -> dict[str, int]:
+        return {}
+
+    def start(self, now: Moment) -> tuple[Tensor, Tree]:
+        return now.given["observations"][1], {}
+
+    def step(self, state: Tree, action: Tensor, now: Moment) -> tuple[Outcome, Tree]:
+        reward, terminated, truncated = now.given["signals"]
+        ended = terminated + truncated > 0
+        return Outcome(reward, terminated > 0, ended, *now.given["observations"]), state

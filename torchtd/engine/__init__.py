@@ -1,0 +1,6 @@
+"""Many runs at once: random streams, batching and compiling. It knows nothing of learning."""
+
+from torchtd.engine.program import Program, over_runs
+from torchtd.engine.runs import Engine, Runs
+
+__all__ = ["Engine", "Program", "Runs", "over_runs"]

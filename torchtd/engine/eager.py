@@ -1,0 +1,53 @@
+"""Loops that run in Python. They need nothing but torch's public interface."""
+
+import torch
+from torch import Tensor
+
+from torchtd.engine.program import BlockStep, Noise, commit
+from torchtd.engine.streams import uniforms
+from torchtd.trees import Write, tree_map
+
+_DRAWS_AT_ONCE = 2**18
+
+
+class EagerLoop:
+    """Steps a block of runs as one batch, or run by run for networks that vmap cannot take."""
+
+    concurrent = False
+
+    def __init__(self, step: BlockStep, batched: bool) -> None:
+        self.step, self.batched = step, batched
+
+    def __call__(self, flat: list[Tensor], count: int) -> list[Tensor]:
+        program, carried = self.step.program, self.step.num_state
+        while count > 0:
+            state, given = self.step.trees(flat)
+            seeds, first = given["seed"], state["step"]
+            ahead = max(1, min(count, _DRAWS_AT_ONCE // (len(seeds) * sum([1, *program.draws.values()]))))
+            steps = first + torch.arange(ahead, dtype=first.dtype, device=first.device)[:, None]
+            drawn = program.noise(seeds, steps)
+            for i in range(ahead):
+                if program.running and not self.step.running(flat):
+                    return flat
+                noise = {purpose: draws[:, i] for purpose, draws in drawn.items()}
+                new = self.step(flat, noise) if self.batched else self._one_by_one(flat, noise)
+                flat = [*map(commit, flat, new), *flat[carried:]]
+            count -= ahead
+        return flat
+
+    def _one_by_one(self, flat: list[Tensor], noise: Noise) -> list[Tensor | Write]:
+        state, given = self.step.trees(flat)
+        # A network that draws from torch's generator, as dropout does, gets the run's own stream.
+        halves = (uniforms(given["seed"], state["step"], "torch", 2) * 2**24).long()
+        results = []
+        for run, seed in enumerate((halves[0] << 24 | halves[1]).tolist()):
+            with torch.random.fork_rng([flat[0].device] if flat[0].is_cuda else []):
+                torch.manual_seed(seed)
+                own = tree_map(lambda draws, run=run: draws[:, run], noise)
+                results.append(self.step.one([x[run] for x in flat], own))
+        return [
+            Write(*map(torch.stack, zip(*leaf, strict=True)))
+            if isinstance(leaf[0], Write)
+            else torch.stack(leaf)
+            for leaf in zip(*results, strict=True)
+        ]

@@ -1,0 +1,102 @@
+"""One run's step, and the same step for a block of runs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchtd.engine.streams import uniforms
+from torchtd.trees import Tree, Write, choose, leaves, rebuild, tree_map
+
+Noise = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Program:
+    """What the engine repeats. Its functions are pure, and never branch on a tensor's value.
+
+    Attributes:
+        step: `(state, given, noise) -> state` for one run. The engine counts `state["step"]`.
+            `given` holds what differs between runs but not over time, with the `seed`.
+        draws: how many uniform numbers `noise` holds for each purpose.
+        running: `(state, given) -> bool`. A run stands still while this is false.
+    """
+
+    step: Callable[[Tree, Tree, Noise], Tree]
+    draws: dict[str, int]
+    running: Callable[[Tree, Tree], Tensor] | None = None
+
+    def noise(self, seed: Tensor, step: Tensor) -> Noise:
+        return {name: uniforms(seed, step, name, n) for name, n in self.draws.items() if n}
+
+    def advance(self, state: Tree, given: Tree, noise: Noise) -> Tree:
+        new = self.step(state, given, noise) | {"step": state["step"] + 1}
+        return choose(self.running(state, given), new, state) if self.running else new
+
+
+@dataclass(frozen=True)
+class BlockStep:
+    """A program on flat lists of tensors, the state's leaves and then the given ones.
+
+    Attributes:
+        state, given: one run's trees, for their structure.
+        axes: the axis of each tensor along which the runs lie.
+        tables: the positions of the leaves that are written in place.
+    """
+
+    program: Program
+    state: Tree
+    given: Tree
+    axes: list[int]
+    tables: list[int]
+
+    @property
+    def num_state(self) -> int:
+        return len(leaves(self.state))
+
+    def trees(self, flat: Sequence[Tensor]) -> tuple[Tree, Tree]:
+        count = self.num_state
+        return rebuild(self.state, flat[:count]), rebuild(self.given, flat[count:])
+
+    def one(self, flat: Sequence[Tensor], noise: Noise) -> list[Tensor | Write]:
+        """One run's next leaves."""
+        return leaves(self.program.advance(*self.trees(flat), noise), like=self.state)
+
+    def __call__(self, flat: Sequence[Tensor], noise: Noise | None = None) -> list[Tensor | Write]:
+        """The next leaves of all the runs."""
+        if noise is None:
+            state, given = self.trees(flat)
+            noise = self.program.noise(given["seed"], state["step"])
+        batched = torch.func.vmap(self.one, (self.axes, 1), self.axes[: self.num_state])
+        return list(batched(list(flat), noise))
+
+    def running(self, flat: Sequence[Tensor]) -> Tensor | None:
+        """Whether any run has yet to stop, if runs can."""
+        running = self.program.running
+        if running is None:
+            return None
+        each: Tensor = torch.func.vmap(lambda run: running(*self.trees(run)), (self.axes,))(
+            list(flat)
+        )
+        return each.any()
+
+
+def over_runs(function: Callable[..., Any], *trees: Any) -> Any:
+    """Apply a function of one run to trees of many: as a batch, or failing that one by one."""
+    try:
+        return torch.func.vmap(function)(*trees)
+    except RuntimeError:
+        runs = range(len(leaves(dict(enumerate(trees)))[0]))
+        each = [function(*(tree_map(itemgetter(run), tree) for tree in trees)) for run in runs]
+        return tree_map(lambda *parts: torch.stack(parts), *each)
+
+
+def commit(old: Tensor, new: Tensor | Write) -> Tensor:
+    """The next value of a block's leaf. A table, whose runs lie first, changes in place."""
+    if not isinstance(new, Write):
+        return new
+    runs = torch.arange(len(old), device=old.device)[:, None]
+    return old.index_put_((runs, new.rows), new.values)

@@ -1,0 +1,189 @@
+"""A batch of runs, held in blocks that fit the processor's cache and shared among its cores."""
+
+import logging
+import math
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from torchtd.engine.eager import EagerLoop
+from torchtd.engine.program import BlockStep, Program
+from torchtd.errors import InputError, headline
+from torchtd.trees import Tree, Write, leaves, rebuild, size_in_bytes, tree_map
+
+log = logging.getLogger(__name__)
+
+_BLOCK_BYTES = 2**18
+_SMALL_RUN_BYTES = 2**10
+_LANES = 16
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Loop(Protocol):
+    concurrent: bool
+
+    def __call__(self, flat: list[Tensor], count: int) -> list[Tensor]: ...
+
+
+@dataclass(frozen=True)
+class Engine:
+    """How runs are executed. Results depend on it only through rounding.
+
+    Attributes:
+        compiled: whether to try the native loop.
+        workers: the most threads to use.
+        block: the runs per call of the loop; chosen from the runs' size if left out.
+    """
+
+    compiled: bool = False
+    workers: int = 1
+    block: int | None = None
+
+
+class Runs:
+    """Runs of one program. `state` and `given` are trees with the runs along the first axis.
+
+    Attributes:
+        engine: what is in use, after any fallback. It reproduces these runs bit for bit.
+    """
+
+    def __init__(self, program: Program, state: Tree, given: Tree, engine: Engine) -> None:
+        trees = {"state": state, "given": given}
+        self.count, flat = len(given["seed"]), leaves(trees)
+        self._positions = rebuild(trees, range(len(flat)))
+        tables = find_tables(program, **tree_map(lambda x: x[0], trees))
+        try:
+            if engine.compiled:
+                self._compile(program, flat, tables, engine)
+                return
+        except Exception as error:  # Any failure leaves the eager loop, which gives the same runs.
+            log.debug("Compiling failed", exc_info=True)
+            log.warning("Training eagerly, as compiling failed (%s).", headline(error))
+        self.engine = Engine(False, 1, self.count)
+        self._arrange(program, flat, tables, runs_last=False)
+        self._loop: Loop = EagerLoop(self._step, batched=self._can_batch())
+
+    def advance(self, steps: int) -> None:
+        if self._loop.concurrent and self.engine.workers > 1:
+            self._blocks = list(self._pool.map(lambda b: self._loop(b, steps), self._blocks))
+        else:
+            self._blocks = [self._loop(block, steps) for block in self._blocks]
+
+    def running(self) -> bool:
+        """Whether any run has yet to stop."""
+        return any(bool(self._step.running(block)) for block in self._blocks)
+
+    def read(self, *path: str) -> Any:
+        """The branch of the state at `path`. It may share memory with the runs: do not keep it."""
+
+        def gather(i: int) -> Tensor:
+            parts = [block[i].movedim(self._step.axes[i], 0) for block in self._blocks]
+            return (torch.cat(parts) if len(parts) > 1 else parts[0])[: self.count]
+
+        return tree_map(gather, self._branch("state", *path))
+
+    def snapshot(self) -> list[Tree]:
+        """The whole state without a copy, in parts that follow each other along the first axis."""
+        axes = self._step.axes
+        return [
+            tree_map(lambda i, b=block: b[i].movedim(axes[i], 0), self._positions["state"])
+            for block in self._blocks
+        ]
+
+    def restore(self, parts: list[Tree]) -> None:
+        """Take up a `snapshot`, whatever engine made it."""
+
+        def fill(i: int, *saved: Tensor) -> None:
+            whole = (torch.cat(saved) if len(saved) > 1 else saved[0])[: self.count]
+            for block, part in zip(self._blocks, self._padded(whole), strict=True):
+                block[i].movedim(self._step.axes[i], 0).copy_(part)
+
+        tree_map(fill, self._positions["state"], *parts)
+
+    def write(self, values: Any, *path: str) -> None:
+        """Replace the branch at `path`, which begins with `state` or `given`."""
+
+        def scatter(i: int, leaf: Tensor) -> None:
+            for block, part in zip(self._blocks, self._split(i, leaf), strict=True):
+                block[i] = part
+
+        tree_map(scatter, self._branch(*path), values)
+
+    def _branch(self, *path: str) -> Any:
+        branch = self._positions
+        for key in path:
+            branch = branch[key]
+        return branch
+
+    def _compile(
+        self, program: Program, flat: list[Tensor], tables: list[int], engine: Engine
+    ) -> None:
+        from torchtd.engine.compiled import CompiledLoop
+
+        size = size_in_bytes(dict(enumerate(x[0] for i, x in enumerate(flat) if i not in tables)))
+        small = size <= _SMALL_RUN_BYTES
+        block = engine.block or _block_size(self.count, size, small, engine.workers)
+        if flat[0].is_cuda:
+            block = self.count
+        workers = min(engine.workers, math.ceil(self.count / block))
+        self.engine = Engine(True, workers, block)
+        self._arrange(program, flat, tables, runs_last=small and block >= _LANES)
+        self._loop = CompiledLoop(self._step, self._blocks[0], workers)
+        self._pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
+
+    def _arrange(
+        self, program: Program, flat: list[Tensor], tables: list[int], runs_last: bool
+    ) -> None:
+        axes = [-1 if runs_last and i not in tables else 0 for i in range(len(flat))]
+        self._step = BlockStep(program, **self._positions, axes=axes, tables=tables)
+        parts = [self._split(i, leaf) for i, leaf in enumerate(flat)]
+        self._blocks = [list(block) for block in zip(*parts, strict=True)]
+
+    def _split(self, i: int, leaf: Tensor) -> list[Tensor]:
+        """Each block's own copy of a leaf."""
+        moved = (part.movedim(0, self._step.axes[i]) for part in self._padded(leaf))
+        return [part.clone(memory_format=torch.contiguous_format) for part in moved]
+
+    def _padded(self, leaf: Tensor) -> list[Tensor]:
+        """A leaf in blocks. Copies of the last run fill the last one."""
+        size = self.engine.block or self.count
+        parts = list(leaf.split(size))
+        if missing := size - len(parts[-1]):
+            parts[-1] = torch.cat([parts[-1], leaf[-1:].expand(missing, *leaf.shape[1:])])
+        return parts
+
+    def _can_batch(self) -> bool:
+        try:
+            self._step(self._blocks[0])
+        except RuntimeError as error:
+            log.warning("Training run by run, as batching failed (%s).", headline(error))
+            return False
+        return True
+
+
+def find_tables(program: Program, state: Tree, given: Tree) -> list[int]:
+    """Try one step of one run, and see which leaves it writes in place."""
+    try:
+        with torch.random.fork_rng([]):
+            new = program.advance(state, given, program.noise(given["seed"], state["step"]))
+    except (RuntimeError, ValueError, TypeError) as error:
+        raise InputError(f"A trial step failed: {headline(error)}") from error
+    return [i for i, leaf in enumerate(leaves(new, like=state)) if isinstance(leaf, Write)]
+
+
+def _block_size(runs: int, run_bytes: int, small: bool, workers: int) -> int:
+    """Equal blocks, a whole number for each worker. Small runs fill whole vector registers."""
+    largest = max(_BLOCK_BYTES // run_bytes, 1)
+    rounds = math.ceil(runs / (workers * largest))
+    size = math.ceil(runs / (workers * rounds))
+    if not small or runs == 1:
+        return size
+    # Few sizes keep the cache useful. The odd multiple keeps rows off each other's cache sets.
+    return _LANES * (2 ** math.ceil(math.log2(math.ceil(size / _LANES))) + (size > 256))

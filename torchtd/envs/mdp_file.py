@@ -1,0 +1,152 @@
+"""A finite MDP from a YAML file. The format is in docs/problems.md."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from torchtd.errors import InputError, unknown
+from torchtd.exact import MDP, Outcomes
+from torchtd.exact.mdp import Array
+
+END = "end"
+_TOP_KEYS = ("gamma", "states", "start", "initial_weights")
+_STATE_KEYS = ("actions", "features", "behavior", "target", "interest")
+_OUTCOME_KEYS = ("to", "prob", "reward")
+
+
+class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[misc]
+    """Keeps every scalar as text, so that a state called `no` or `010` stays so."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise InputError(f"line {key.start_mark.line + 1} repeats {key.value!r}")
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def read_mdp(file: str | Path, gamma: float | None = None) -> MDP:
+    """Read and check an MDP. `gamma` replaces the file's."""
+    try:
+        return _parse(yaml.load(Path(file).read_bytes(), _Loader), gamma)
+    except OSError as error:
+        raise InputError(f"Cannot read the MDP file {file}: {error.strerror}") from None
+    except (yaml.YAMLError, InputError) as error:
+        raise InputError(f"{file}: {' '.join(str(error).split())}") from None
+
+
+def _parse(document: Any, gamma: float | None) -> MDP:
+    top = _fields(document, "the file", _TOP_KEYS, required=("gamma", "states"))
+    states = {
+        name: _fields(body, f"state {name}", _STATE_KEYS, required=("actions",))
+        for name, body in _mapping(top["states"], "states").items()
+    }
+    index = {name: i for i, name in enumerate(states)}
+    if any(name.lower() == END for name in index):
+        raise InputError(f"no state may be called {END!r}: `to: {END}` ends an episode")
+
+    actions: dict[str, int] = {}
+    rows = []
+    for name, state in states.items():
+        for action, outcomes in _mapping(state["actions"], f"the actions of state {name}").items():
+            where = f"state {name}, action {action}"
+            a = actions.setdefault(action, len(actions))
+            listed = outcomes if isinstance(outcomes, list) else [outcomes]
+            read = [_outcome(outcome, where, index) for outcome in listed]
+            if not any(prob for prob, _, _ in read):
+                raise InputError(f"the transitions of {where} sum to 0, not 1")
+            rows += [(index[name], a, *outcome) for outcome in read]
+
+    behavior, target = [], []
+    for name, state in states.items():
+        uniform = dict.fromkeys(state["actions"], f"1/{len(state['actions'])}")
+        own = state.get("behavior", uniform)
+        behavior.append(_shares(own, f"the behaviour policy of state {name}", list(actions)))
+        chosen = state.get("target", own)
+        target.append(_shares(chosen, f"the target policy of state {name}", list(actions)))
+    weights = top.get("initial_weights")
+    return MDP.create(
+        Outcomes.of(rows),
+        gamma=_number(top["gamma"], "gamma") if gamma is None else gamma,
+        behavior=behavior,
+        target=target,
+        features=_features(states),
+        start=_shares(top["start"], "start", list(states)) if "start" in top else None,
+        interest=[
+            _number(s.get("interest", "1"), f"the interest of state {name}")
+            for name, s in states.items()
+        ],
+        initial_weights=None if weights is None else _numbers(weights, "initial_weights"),
+        state_names=list(states),
+        action_names=list(actions),
+    )
+
+
+def _outcome(node: Any, where: str, index: dict[str, int]) -> tuple[float, int | None, float]:
+    outcome = _fields(node, where, _OUTCOME_KEYS, required=("to",))
+    to = str(outcome["to"])
+    if to not in index and to.lower() != END:
+        raise InputError(f"{where} leads to {to!r}, which is not a state or {END!r}")
+    prob = _number(outcome.get("prob", "1"), f"prob in {where}")
+    return prob, index.get(to), _number(outcome.get("reward", "0"), f"reward in {where}")
+
+
+def _features(states: dict[str, dict[str, Any]]) -> list[list[float]] | None:
+    if not any("features" in state for state in states.values()):
+        return None
+    rows = {
+        name: _numbers(state.get("features", []), f"the features of state {name}")
+        for name, state in states.items()
+    }
+    longest = max(rows, key=lambda name: len(rows[name]))
+    for name, row in rows.items():
+        if len(row) != len(rows[longest]):
+            raise InputError(
+                f"state {name} has {len(row)} features, but state {longest} has "
+                f"{len(rows[longest])}"
+            )
+    return list(rows.values())
+
+
+def _shares(node: Any, where: str, names: list[str]) -> Array:
+    """Probabilities by name, where a name alone is certain."""
+    shares = {node: "1"} if isinstance(node, str) else _mapping(node, where)
+    for name in shares.keys() - set(names):
+        raise InputError(f"{where} names {name!r}, which does not exist")
+    return np.array([_number(shares.get(name, "0"), where) for name in names])
+
+
+def _mapping(node: Any, where: str) -> dict[str, Any]:
+    if not isinstance(node, dict) or not node:
+        raise InputError(f"{where} must hold `name: value` pairs")
+    return node
+
+
+def _fields(
+    node: Any, where: str, known: Sequence[str], required: Sequence[str]
+) -> dict[str, Any]:
+    written = _mapping(node, where)
+    fields = {key.lower().replace("behaviour", "behavior"): x for key, x in written.items()}
+    if len(fields) < len(written):
+        raise InputError(f"{where} has a key twice, in two spellings")
+    for key in fields.keys() - set(known):
+        raise InputError(f"in {where}: {unknown('key', key, known)}")
+    for key in set(required) - fields.keys():
+        raise InputError(f"{where} lacks {key!r}")
+    return fields
+
+
+def _numbers(node: Any, where: str) -> list[float]:
+    return [_number(x, where) for x in (node if isinstance(node, list) else [node])]
+
+
+def _number(node: Any, where: str) -> float:
+    try:
+        return float(Fraction(node.replace(" ", "")) if "/" in node else node)
+    except (TypeError, ValueError, ZeroDivisionError):
+        raise InputError(f"{where} must be a number such as 0.5 or 1/3, not {node!r}") from None

@@ -1,0 +1,128 @@
+"""What an MDP's two policies imply, before any features come in."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from torchtd.errors import InputError
+from torchtd.exact.markov import Matrix, closed_classes, discounted_sum, long_run_shares
+from torchtd.exact.mdp import MDP, Array
+
+
+class Chain:
+    """True values and state weightings.
+
+    Attributes:
+        prob: each outcome's probability in its state, under the behaviour policy.
+        rho, discount, carry: each outcome's ratio, its discount, and the discount of what
+            is carried to the next step, which is 0 after a truncation too.
+        differential: whether γ is 1 and nothing terminates. Values then count rewards from
+            the target policy's average, and are defined up to a constant.
+    """
+
+    def __init__(self, mdp: MDP) -> None:
+        self.mdp = mdp
+        o = mdp.outcomes
+        self.outcomes = o = o.take(mdp.behavior[o.state, o.action] > 0)
+        b, self.target_prob = mdp.behavior[o.state, o.action], mdp.target[o.state, o.action]
+        self.prob, self.rho = b * o.prob, self.target_prob / b
+        self.discount = mdp.gamma * ~o.terminal
+        self.carry = self.discount * ~o.truncated
+        self.differential = mdp.gamma == 1 and not o.terminal.any()
+
+    def mean(self, quantity: Array) -> Array:
+        """E_b[quantity | S] for a quantity given per outcome, `[states]`."""
+        return np.bincount(self.outcomes.state, self.prob * quantity, self.mdp.num_states)
+
+    def matrix(self, factor: Array) -> Matrix:
+        """E_b[factor · 1(S′ = s′) | S = s], sparse, for a factor given per outcome."""
+        o, count = self.outcomes, self.mdp.num_states
+        matrix = sparse.csr_array((self.prob * factor, (o.state, o.next_state)), (count, count))
+        matrix.eliminate_zeros()
+        return matrix
+
+    @cached_property
+    def transitions(self) -> Matrix:
+        """γP_π, with nothing for the transitions that terminate."""
+        return self.matrix(self.rho * self.discount)
+
+    @cached_property
+    def average_reward(self) -> float:
+        """The target policy's reward per step where values are differential, else 0."""
+        if not self.differential:
+            return 0.0
+        return float(self._target_shares @ self.mean(self.rho * self.outcomes.reward))
+
+    @cached_property
+    def rewards(self) -> Array:
+        """r_π, less the average reward."""
+        return self.mean(self.rho * self.outcomes.reward) - self.average_reward
+
+    @cached_property
+    def values(self) -> Array:
+        """v_π. Differential values have mean zero under the target policy."""
+        if self.differential:
+            home = self._target_shares == self._target_shares.max()
+            away = sparse.diags_array(1.0 - (home & (home.cumsum() == 1)))
+            values = discounted_sum(self.transitions @ away, self.rewards)
+            return values - float(self._target_shares @ values)
+        if self.mdp.gamma == 1:
+            ends = self.mean(self.rho * self.outcomes.terminal) > 0
+            for states in closed_classes(self.transitions):
+                if not ends[states].any():
+                    raise InputError(
+                        f"gamma is 1, but from state {self.mdp.state_names[states[0]]} the "
+                        "target policy never terminates, so its value is undefined"
+                    )
+        return discounted_sum(self.transitions, self.rewards)
+
+    @cached_property
+    def return_variance(self) -> Array:
+        """The variance of the return from each state, under the target policy."""
+        if self.differential:
+            raise InputError("with gamma 1 and no termination, returns have no finite variance")
+        o, v = self.outcomes, self.values
+        surprise = o.reward + self.discount * v[o.next_state] - v[o.state]
+        return discounted_sum(
+            self.matrix(self.rho * self.discount**2), self.mean(self.rho * surprise**2)
+        )
+
+    @cached_property
+    def stationary(self) -> Array:
+        """d_b: the share of steps that the behaviour policy spends in each state."""
+        ends = self.outcomes.terminal | self.outcomes.truncated
+        # Restarts pass through one extra state, which keeps the matrix sparse.
+        chain = sparse.block_array(
+            [[self.matrix(~ends), self.mean(ends)[:, None]], [self.mdp.start[None], None]],
+            format="csr",
+        )
+        shares = long_run_shares(chain, np.append(self.mdp.start, 0))[:-1]
+        return shares / float(shares.sum())
+
+    @property
+    def weighting(self) -> Array:
+        """D, the objectives' weighting: d_b, unless the MDP has one of its own."""
+        return self.stationary if self.mdp.weighting is None else self.mdp.weighting
+
+    def emphatic(
+        self, lam: float = 0.0, beta: float | None = None, rho: Array | None = None
+    ) -> Array:
+        """m = d_b·E[M | S], the weighting of ETD(λ, β). `rho` replaces the outcomes' ratios."""
+        decay = self.carry if beta is None else beta * np.sign(self.carry)
+        if self.differential and beta in (None, 1):
+            raise InputError("with gamma 1 and no termination, emphasis needs a decay β below 1")
+        interest = self.stationary * self.mdp.interest
+        steps = self.matrix((self.rho if rho is None else rho) * decay)
+        return lam * interest + (1 - lam) * discounted_sum(steps.T, interest)
+
+    @cached_property
+    def _target_shares(self) -> Array:
+        classes = closed_classes(self.transitions)
+        if len(classes) > 1:
+            a, b = (self.mdp.state_names[states[0]] for states in classes[:2])
+            raise InputError(
+                f"under the target policy states {a} and {b} never reach each other, "
+                "so there is no single average reward"
+            )
+        return long_run_shares(self.transitions, self.mdp.start)

@@ -1,0 +1,66 @@
+"""Optimal values, and what a policy earns in the long run."""
+
+import numpy as np
+from scipy import sparse
+
+from torchtd.errors import InputError
+from torchtd.exact.chain import Chain
+from torchtd.exact.markov import Matrix
+from torchtd.exact.mdp import MDP, Array
+
+_MAX_SWEEPS = 200_000
+
+
+def optimal_action_values(mdp: MDP) -> Array:
+    """q*, `[states, actions]`, by value iteration; −∞ for an action that is not offered.
+
+    With γ = 1 and no termination the values are differential, with the first state's at 0.
+    """
+    rewards, transitions = _model(mdp)
+    offered = np.zeros(mdp.behavior.shape, bool)
+    offered[mdp.outcomes.state, mdp.outcomes.action] = True
+    differential = Chain(mdp).differential
+    v = np.zeros(mdp.num_states)
+    for _ in range(_MAX_SWEEPS):
+        backup = (rewards + mdp.gamma * (transitions @ v)).reshape(offered.shape)
+        q = np.where(offered, backup, -np.inf)
+        if differential:
+            q -= q[0].max()
+        change = q.max(1) - v
+        if abs(change).max() <= 1e-13 * max(abs(v).max(), 1):
+            return q
+        v += change / 2 if differential else change  # Half steps settle on periodic chains too.
+    raise InputError(f"value iteration does not settle with gamma {mdp.gamma}: lower it")
+
+
+def expected_return(mdp: MDP, policies: Array, steps: int) -> Array:
+    """The undiscounted reward of an episode capped at `steps`, for `[..., states, actions]`."""
+    rewards, transitions = _model(mdp)
+    pi = policies.reshape(-1, *mdp.behavior.shape).transpose(1, 2, 0).copy()
+    v = np.zeros((mdp.num_states, pi.shape[2]))
+    for _ in range(steps):
+        v = (pi * (rewards[:, None] + transitions @ v).reshape(pi.shape)).sum(1)
+    return np.asarray(mdp.start @ v).reshape(policies.shape[:-2])
+
+
+def gain(mdp: MDP, policies: Array) -> Array:
+    """The long-run reward per step on a continuing task, for `[..., states, actions]`.
+
+    It is the limit of (1 − γ)v as γ nears 1, which holds for any chain; good to six digits.
+    """
+    rewards, transitions = _model(mdp)
+    by_action = transitions.toarray().reshape(*mdp.behavior.shape, -1)
+    p = np.einsum("...sa,sat->...st", policies, by_action)
+    r = (policies * rewards.reshape(mdp.behavior.shape)).sum(-1)
+    both = np.stack([r, np.ones_like(r)], -1)
+    totals = mdp.start @ np.linalg.solve(np.eye(mdp.num_states) - (1 - 1e-10) * p, both)
+    return np.asarray(totals[..., 0] / totals[..., 1])
+
+
+def _model(mdp: MDP) -> tuple[Array, Matrix]:
+    """Expected rewards, and the chances of going on to each state, by state and action."""
+    o, pairs = mdp.outcomes, mdp.behavior.size
+    pair = o.state * mdp.num_actions + o.action
+    onward = (o.prob * ~o.terminal, (pair, o.next_state))
+    rewards = np.bincount(pair, o.prob * o.reward, pairs)
+    return rewards, sparse.csr_array(onward, (pairs, mdp.num_states))

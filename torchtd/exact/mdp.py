@@ -1,0 +1,258 @@
+"""A finite Markov decision process, as data."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from torchtd.errors import InputError
+
+Array = NDArray[Any]
+TOLERANCE = 1e-6
+
+
+class Outcomes(NamedTuple):
+    """Everything that can follow a state and an action, one entry per possibility.
+
+    An outcome that is `terminal` has no next value. One that is `truncated` has, but the
+    episode ends all the same. After either, the process starts again.
+    """
+
+    state: Array
+    action: Array
+    prob: Array
+    next_state: Array
+    reward: Array
+    terminal: Array
+    truncated: Array
+
+    @classmethod
+    def of(
+        cls, rows: Iterable[tuple[int, int, float, int | None, float]], truncated: bool = False
+    ) -> "Outcomes":
+        """From (state, action, probability, next state or None for the end, reward)."""
+        state, action, prob, after, reward = zip(*rows, strict=True)
+        terminal = np.array([s is None for s in after])
+        return cls(
+            np.array(state),
+            np.array(action),
+            np.array(prob, float),
+            np.where(terminal, state, [s or 0 for s in after]),
+            np.array(reward, float),
+            terminal,
+            ~terminal & truncated,
+        )
+
+    def take(self, index: Array) -> "Outcomes":
+        return Outcomes._make(column[index] for column in self)
+
+
+@dataclass(frozen=True, eq=False)
+class MDP:
+    """A finite MDP with two policies and features. Build one with `create` or `from_arrays`.
+
+    Attributes:
+        behavior: b, `[states, actions]`.
+        target: π, `[states, actions]`.
+        given_features: `[states, d]`, or None for a table. Read `features`.
+        start: the distribution of first states.
+        interest: how much each state matters to emphatic methods.
+        weighting: the objectives' state weighting, if it is not b's stationary distribution.
+        initial_weights: where linear methods start, if not at zero.
+    """
+
+    outcomes: Outcomes
+    behavior: Array
+    target: Array
+    given_features: Array | None
+    gamma: float
+    start: Array
+    interest: Array
+    weighting: Array | None
+    initial_weights: Array | None
+    state_names: Sequence[str]
+    action_names: Sequence[str]
+
+    @cached_property
+    def features(self) -> Array:
+        return np.eye(self.num_states) if self.given_features is None else self.given_features
+
+    def with_features(self, features: ArrayLike) -> "MDP":
+        """The same process on other features, starting from values as near the old as they allow."""
+        x, weights = _array("features", features, (self.num_states, -1)), self.initial_weights
+        if weights is not None:
+            weights = np.linalg.lstsq(x, self.features @ weights)[0]
+        return replace(self, given_features=x, initial_weights=weights)
+
+    @property
+    def num_states(self) -> int:
+        return len(self.state_names)
+
+    @property
+    def num_actions(self) -> int:
+        return len(self.action_names)
+
+    @classmethod
+    def create(
+        cls,
+        outcomes: Outcomes,
+        *,
+        gamma: float,
+        behavior: ArrayLike | None = None,
+        target: ArrayLike | None = None,
+        features: ArrayLike | None = None,
+        start: ArrayLike | None = None,
+        interest: ArrayLike | None = None,
+        weighting: ArrayLike | None = None,
+        initial_weights: ArrayLike | None = None,
+        state_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
+    ) -> "MDP":
+        """Check the parts and put them together.
+
+        By default b is uniform over each state's actions, π is b, the features are tabular and
+        the start is uniform. A policy may be one row for all states.
+        """
+        states = state_names or [str(s) for s in range(outcomes.state.max() + 1)]
+        actions = action_names or [str(a) for a in range(outcomes.action.max() + 1)]
+        count, shape = len(states), (len(states), len(actions))
+        if not 0 <= gamma <= 1:
+            raise InputError(f"gamma must lie in [0, 1], but is {gamma}")
+        totals = _check_outcomes(outcomes, states, actions)
+        available = totals > 0
+
+        if behavior is None:
+            behavior = available / available.sum(1, keepdims=True)
+        b = _policy("behaviour", behavior, shape, states)
+        pi = b if target is None else _policy("target", target, shape, states)
+        for s, a in np.argwhere((b > 0) & ~available)[:1]:
+            raise InputError(
+                f"the transitions of state {states[s]}, action {actions[a]} sum to 0, not 1"
+            )
+        for s, a in np.argwhere((pi > 0) & (b == 0))[:1]:
+            raise InputError(
+                f"in state {states[s]} the target policy takes action {actions[a]}, "
+                "which the behaviour policy never does"
+            )
+
+        x = None if features is None else _array("features", features, (count, -1))
+        if initial_weights is not None:
+            width = count if x is None else x.shape[1]
+            initial_weights = _array("initial_weights", initial_weights, (width,))
+        interest = np.ones(count) if interest is None else _array("interest", interest, (count,))
+        if (interest < 0).any() or not interest.any():
+            raise InputError("interest must be positive somewhere and negative nowhere")
+        outcomes = outcomes.take(outcomes.prob > 0)
+        outcomes = outcomes._replace(prob=outcomes.prob / totals[outcomes.state, outcomes.action])
+        return cls(
+            outcomes.take(np.argsort(outcomes.state, kind="stable")),
+            b,
+            pi,
+            x,
+            float(gamma),
+            np.full(count, 1 / count) if start is None else _distribution("start", start, count),
+            interest,
+            None if weighting is None else _distribution("weighting", weighting, count),
+            initial_weights,
+            states,
+            actions,
+        )
+
+    @classmethod
+    def from_arrays(
+        cls,
+        transitions: ArrayLike,
+        rewards: ArrayLike,
+        *,
+        terminal: Sequence[int] = (),
+        **parts: Any,
+    ) -> "MDP":
+        """From dense arrays; the other arguments are those of `create`.
+
+        Args:
+            transitions: p(s′|s,a), `[states, actions, states]`.
+            rewards: `[states, actions]` or `[states, actions, states]`.
+            terminal: the states that end an episode when entered. Their own rows are ignored,
+                and the default start leaves them out.
+        """
+        p = _array("transitions", transitions, (-1, -1, -1))
+        count, actions = p.shape[:2]
+        p = _array("transitions", p, (count, actions, count))
+        r = _array("rewards", rewards, p.shape if np.ndim(rewards) == 3 else p.shape[:2])
+        r = np.broadcast_to(r.reshape(count, actions, -1), p.shape)
+        ends = np.isin(np.arange(count), terminal)
+        if ends.sum() != len(set(terminal)) or ends.all():
+            raise InputError(f"terminal must list some, not all, of the states 0 to {count - 1}")
+        p[ends] = 0
+        p[ends, :, ends] = 1
+        s, a, s2 = np.nonzero(p)
+        reward = np.where(ends[s], 0, r[s, a, s2])
+        outcomes = Outcomes(s, a, p[s, a, s2], s2, reward, ends[s2], np.zeros(len(s), bool))
+        defaults = {
+            "start": ~ends / (~ends).sum(),
+            "state_names": [str(i) for i in range(count)],
+            "action_names": [str(i) for i in range(actions)],
+        }
+        return cls.create(outcomes, **defaults | parts)
+
+
+def _check_outcomes(outcomes: Outcomes, states: Sequence[str], actions: Sequence[str]) -> Array:
+    """The total probability of each state and action: 1, or 0 if the action is not offered."""
+    o = outcomes
+    faults = {
+        "a probability outside [0, 1]": ~((o.prob >= 0) & (o.prob <= 1 + TOLERANCE)),
+        "a reward that is not finite": ~np.isfinite(o.reward),
+        "a next state that does not exist": (o.next_state < 0) | (o.next_state >= len(states)),
+    }
+    for fault, where in faults.items():
+        for i in np.flatnonzero(where)[:1]:
+            raise InputError(
+                f"state {states[o.state[i]]}, action {actions[o.action[i]]} has {fault}"
+            )
+    totals = np.zeros((len(states), len(actions)))
+    np.add.at(totals, (o.state, o.action), o.prob)
+    for s, a in np.argwhere((totals > 0) & (abs(totals - 1) > TOLERANCE))[:1]:
+        raise InputError(
+            f"the transitions of state {states[s]}, action {actions[a]} sum to "
+            f"{totals[s, a]:.8g}, not 1"
+        )
+    for s in np.flatnonzero(~totals.any(1))[:1]:
+        raise InputError(f"state {states[s]} has no transitions")
+    return totals
+
+
+def _array(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:
+    """A finite float copy of `values`, of `shape`, in which −1 stands for any size."""
+    try:
+        array = np.array(values, float)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be numbers, in rows of equal length") from None
+    sizes = zip(shape, array.shape, strict=False)
+    if array.ndim != len(shape) or not array.size or any(n not in (-1, m) for n, m in sizes):
+        wanted = ", ".join("any" if n < 0 else str(n) for n in shape)
+        raise InputError(f"{name} must have shape [{wanted}], not {list(array.shape)}")
+    for index in np.argwhere(~np.isfinite(array))[:1]:
+        raise InputError(f"{name} is not finite at {index.tolist()}")
+    return array
+
+
+def _distribution(name: str, values: ArrayLike, count: int) -> Array:
+    p = _array(name, values, (count,))
+    if (p < 0).any() or abs(p.sum() - 1) > TOLERANCE:
+        raise InputError(f"{name} must be probabilities that sum to 1; they sum to {p.sum():.8g}")
+    return p / float(p.sum())
+
+
+def _policy(name: str, values: ArrayLike, shape: tuple[int, int], states: Sequence[str]) -> Array:
+    one_row = np.array(values, object).ndim == 1
+    p = np.broadcast_to(_array(f"the {name} policy", values, shape[one_row:]), shape)
+    totals: Array = p.sum(1, keepdims=True)
+    for s in np.flatnonzero((p < 0).any(1) | (abs(totals[:, 0] - 1) > TOLERANCE))[:1]:
+        raise InputError(
+            f"the {name} policy in state {states[s]} is {p[s].tolist()}: "
+            "these must be probabilities that sum to 1"
+        )
+    return p / totals

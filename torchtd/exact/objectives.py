@@ -1,0 +1,111 @@
+"""The error measures of chapter 11, each as a sum of squares."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from torchtd.exact.chain import Chain
+from torchtd.exact.markov import Matrix
+from torchtd.exact.mdp import Array
+
+RANK_TOLERANCE = 1e-10
+
+
+class Squares(NamedTuple):
+    """‖factor @ (w, 1)‖²: an objective of linear weights, which costs d² to evaluate."""
+
+    factor: Array
+
+    @classmethod
+    def of(cls, slope: Array, offset: Array) -> "Squares":
+        """‖slope @ w + offset‖², however many rows that has."""
+        return cls(np.linalg.qr(np.column_stack([slope, offset]), mode="r"))
+
+    def __call__(self, weights: Array) -> Array:
+        residual = weights @ self.factor[:, :-1].T + self.factor[:, -1]
+        return np.asarray(np.einsum("...i,...i", residual, residual))
+
+    def minimizer(self) -> Array:
+        return np.linalg.lstsq(self.factor[:, :-1], -self.factor[:, -1], RANK_TOLERANCE)[0]
+
+
+class Objectives:
+    """VE, BE, PBE and TDE, under the chain's weighting. Where values are differential, VE
+    disregards a constant offset, and the others count rewards from the true average."""
+
+    def __init__(self, chain: Chain) -> None:
+        self.chain = chain
+        self.root = np.sqrt(chain.weighting)
+
+    def of_values(self, values: Array) -> dict[str, Array]:
+        """VE, BE and TDE for any values, `[runs, states]`."""
+        quadratic, linear, constant = self._td_error
+        tde = ((quadratic @ values.T).T * values).sum(1) + 2 * values @ linear + constant
+        return {
+            "ve": self.chain.weighting @ self._centred((values - self.chain.values).T) ** 2,
+            "be": self._bellman_errors(values) ** 2 @ self.chain.weighting,
+            "tde": tde.clip(0),
+        }
+
+    def projected(self, values: Array, jacobian: Array, groups: Array) -> Array:
+        """PBE on a network's tangent space.
+
+        Args:
+            values: `[runs, states]`.
+            jacobian: the gradient of each group's value, `[runs, groups, parameters]`.
+            groups: each state's group. States with the same features may share one.
+        """
+        members = sparse.csr_array((self.chain.weighting, (groups, np.arange(len(groups)))))
+        root = np.sqrt(members.sum(1))
+        error = (members @ self._bellman_errors(values).T).T / np.where(root > 0, root, 1)
+        finite = np.isfinite(jacobian.sum((1, 2)) + error.sum(1))
+        basis = root[:, None] * jacobian
+        basis[~finite] = 0
+        if basis.shape[2] > basis.shape[1]:
+            basis = np.linalg.qr(basis.swapaxes(1, 2), mode="r").swapaxes(1, 2)
+        along = np.einsum("rgk,rg->rk", span(basis), error)
+        return np.where(finite, (along**2).sum(1), np.nan)
+
+    def of_features(self, x: Array) -> dict[str, Squares]:
+        """All four, as functions of the weights on features `[states, d]`."""
+        root, chain = self.root[:, None], self.chain
+        slope, offset = root * (chain.transitions @ x - x), self.root * chain.rewards
+        basis = span(root * x)
+        quadratic, linear, constant = self._td_error
+        side = x.T @ linear
+        gram = np.block([[x.T @ (quadratic @ x), side[:, None]], [side, constant]])
+        sizes, axes = np.linalg.eigh(gram)
+        sizes[sizes < 1e-14 * sizes.max()] = 0
+        return {
+            "ve": Squares.of(root * self._centred(x), -self.root * self._centred(chain.values)),
+            "pbe": Squares.of(basis.T @ slope, basis.T @ offset),
+            "be": Squares.of(slope, offset),
+            "tde": Squares(np.sqrt(sizes)[:, None] * axes.T),
+        }
+
+    def _centred(self, by_state: Array) -> Array:
+        if not self.chain.differential:
+            return by_state
+        return np.asarray(by_state - self.chain.weighting @ by_state)
+
+    def _bellman_errors(self, values: Array) -> Array:
+        return np.asarray(self.chain.rewards + (self.chain.transitions @ values.T).T - values)
+
+    @cached_property
+    def _td_error(self) -> tuple[Matrix, Array, float]:
+        """Q, l and c in TDE = vᵀQv + 2lᵀv + c."""
+        chain, o = self.chain, self.chain.outcomes
+        weight = chain.weighting[o.state] * chain.prob * chain.rho
+        states = sparse.eye_array(chain.mdp.num_states, format="csr")
+        change = sparse.diags_array(chain.discount) @ states[o.next_state] - states[o.state]
+        reward = o.reward - chain.average_reward
+        quadratic = change.T @ sparse.diags_array(weight) @ change
+        return quadratic.tocsr(), change.T @ (weight * reward), float(weight @ reward**2)
+
+
+def span(matrix: Array) -> Array:
+    """Orthonormal columns that span those of `matrix`, padded with zero columns."""
+    axes, sizes, _ = np.linalg.svd(matrix, full_matrices=False)
+    return np.asarray(axes * (sizes > RANK_TOLERANCE * sizes[..., :1])[..., None, :])

@@ -1,0 +1,106 @@
+"""The policies that a setting names, for a run that chooses its own actions."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from torchtd import policies
+from torchtd.agents.acting import ActingPolicy, ramp
+from torchtd.errors import InputError
+from torchtd.experiment.problems import Problem, locate
+from torchtd.experiment.settings import Setting
+from torchtd.features import Lookup
+from torchtd.trees import Tree
+
+FixedPolicy = Callable[[Tensor], Tensor]
+"""From a batch of raw observations to probabilities."""
+
+
+class Policies:
+    """Builds b and π from a run's hyperparameters."""
+
+    def __init__(self, setting: Setting, problem: Problem, like: Tensor) -> None:
+        self.setting, self.problem, self.like = setting, problem, like
+        self.fixed_behavior = self._constant([1 / problem.spaces.num_actions])
+        self.fixed_target: FixedPolicy = self.fixed_behavior
+        if problem.mdp:
+            self.fixed_behavior = Lookup(like.new_tensor(problem.mdp.behavior))
+            self.fixed_target = Lookup(like.new_tensor(problem.mdp.target))
+        elif not problem.control or setting["algo.policy"] == "fixed":
+            self.fixed_target = self._given(setting["env.policy"])
+
+    def acting(self, hyper: Tree, step: Tensor) -> tuple[ActingPolicy, ActingPolicy | None]:
+        """The behaviour policy, and the target policy if it is another."""
+
+        def target(raw: Tensor, q: Tensor) -> Tensor:
+            return self.fixed_target(raw)
+
+        if not self.problem.control:
+            epsilon, count = hyper["algo.epsilon"], self.problem.spaces.num_actions
+            return lambda raw, q: (1 - epsilon) * target(raw, q) + epsilon / count, target
+        explore = self._exploring(hyper, step)
+
+        def behavior(raw: Tensor, q: Tensor) -> Tensor:
+            return explore(q) if explore else self.fixed_behavior(raw)
+
+        targets = {"behavior": None, "fixed": target, "greedy": lambda _, q: policies.greedy(q)}
+        return behavior, targets[self.setting["algo.policy"]]
+
+    def of_values(self, hyper: Tree, step: Tensor) -> policies.Policy | None:
+        """The target policy as a function of the action values, if it is one."""
+        policy = self.setting["algo.policy"] if self.problem.control else "fixed"
+        if policy == "behavior":
+            return self._exploring(hyper, step)
+        return policies.greedy if policy == "greedy" else None
+
+    def _exploring(self, hyper: Tree, step: Tensor) -> policies.Policy | None:
+        def scheduled(key: str) -> Tensor:
+            if not self.setting["algo.explore_steps"]:
+                return hyper[key]  # type: ignore[no-any-return]
+            return ramp(hyper[f"{key}_start"], hyper[key], hyper["algo.explore_steps"], step)
+
+        name = self.setting["algo.behavior"]
+        if name == "softmax":
+            return partial(policies.softmax, temperature=scheduled("algo.temperature"))
+        if name == "epsilon_greedy":
+            return partial(policies.epsilon_greedy, epsilon=scheduled("algo.epsilon"))
+        return None
+
+    def _constant(self, probabilities: list[float]) -> FixedPolicy:
+        row = self.like.new_tensor(probabilities)
+        return lambda raw: row.expand(len(raw), self.problem.spaces.num_actions)
+
+    def _given(self, policy: str | list[float] | None) -> FixedPolicy:
+        """`env.policy`: probabilities, a run folder whose agent acts greedily, or a function."""
+        count, low = self.problem.spaces.num_actions, self.problem.spaces.low
+        if policy is None:
+            return self.fixed_behavior
+        if isinstance(policy, list):
+            if len(policy) != count:
+                raise InputError(f"env.policy must list {count} probabilities, one per action.")
+            function = self._constant(policy)
+        elif Path(policy).is_dir():
+            from torchtd.experiment.trained import load
+
+            agent = load(policy).to(self.like).requires_grad_(False)
+            if agent.problem.spaces.low.shape != low.shape or not agent.problem.control:
+                raise InputError(f"The agent in {policy} did not learn to act on such observations.")
+            function = agent.policy
+        else:
+            function = locate("env.policy (not a folder)", policy)
+
+        def fixed(raw: Tensor) -> Tensor:
+            return function(raw).detach().to(self.like.dtype)
+
+        dtype = self.problem.adapter.dtype if self.problem.adapter else None
+        middle = torch.tensor((0 * low.clip(-1, 1)).astype(dtype)[None], device=self.like.device)
+        p = fixed(middle if dtype else middle.to(self.like))
+        if p.shape != (1, count) or (p < 0).any() or not abs(float(p.sum()) - 1) < 1e-5:
+            raise InputError(
+                f"env.policy must give [batch, {count}] probabilities that sum to 1, "
+                f"but gave {p.tolist()}."
+            )
+        return fixed

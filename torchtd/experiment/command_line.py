@@ -1,0 +1,141 @@
+"""What the commands share: Hydra without its side effects, and errors as short messages.
+
+Nothing here imports torch, so that help and misspellings are answered at once.
+"""
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from torchtd.errors import InputError, unknown
+
+_PACKAGE = Path(__file__).parents[1]
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+"""Inside the package when installed from a wheel, and beside it in a checkout."""
+
+_NO_SIDE_EFFECTS = (
+    "hydra.run.dir=.",
+    "hydra.output_subdir=null",
+    "hydra/job_logging=none",
+    "hydra/hydra_logging=none",
+)
+
+
+class Interrupted(BaseException):  # noqa: N818
+    """A signal stopped the work, which was saved."""
+
+    def __init__(self, signal: int, message: str) -> None:
+        super().__init__(message)
+        self.signal = signal
+
+
+def options(group: str) -> dict[str, str]:
+    """A config group's options, each with the first comment of its file."""
+    found = {}
+    for file in sorted((CONF / group).glob("*.yaml")):
+        comment = re.search(r"^# (?!@package)(.*)", file.read_text("utf-8"), re.MULTILINE)
+        found[file.stem] = comment[1] if comment else ""
+    return found
+
+
+def quoted(text: str) -> str:
+    """`text` as a Hydra value that stays text, whatever characters it has."""
+    from hydra.core.override_parser.types import Quote, QuotedString
+
+    plain = re.sub(r"(\\*)\$\{", lambda found: 2 * found[1] + r"\${", text)
+    return QuotedString(plain, Quote.single).with_quotes()
+
+
+def quote_paths(arguments: Iterable[str], keys: Iterable[str]) -> list[str]:
+    """Quote the values of `keys`, unless the user has."""
+    result = []
+    for argument in arguments:
+        key, _, value = argument.partition("=")
+        as_meant = value in ("", "null") or (value[0] in "'\"" and value[0] == value[-1])
+        result.append(argument if key not in keys or as_meant else f"{key}={quoted(value)}")
+    return result
+
+
+def is_sweep(arguments: list[str]) -> bool:
+    return bool({"-m", "--multirun"} & set(arguments))
+
+
+def run_hydra(config_name: str, arguments: list[str], job: Callable[[Any], None]) -> None:
+    """Compose the config, or each of a sweep's, and call `job` with it as plain data."""
+    import hydra
+    from hydra.errors import HydraException, MissingConfigException
+    from omegaconf import DictConfig, OmegaConf
+    from omegaconf.errors import OmegaConfBaseException
+    from yaml import YAMLError
+
+    failures: list[Exception] = []
+
+    @hydra.main(str(CONF), config_name, version_base="1.3")
+    def compose_and_run(config: DictConfig) -> None:
+        show_log()
+        try:
+            job(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+        except (InputError, OmegaConfBaseException) as error:
+            if is_sweep(arguments):  # Hydra runs the other jobs, then names the one that failed.
+                raise
+            failures.append(error)
+
+    # Hydra's parser wants the overrides in one stretch, ahead of any flag.
+    first_flag = next((i for i, a in enumerate(arguments) if a.startswith("-")), len(arguments))
+    flags = [a for a in arguments[first_flag:] if not re.match(r"[+~]*[\w./@]+=", a)]
+    overrides = [a for i, a in enumerate(arguments) if i < first_flag or a not in flags]
+    argv, sys.argv = sys.argv, [sys.argv[0], *_NO_SIDE_EFFECTS, *overrides, *flags]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Makes Hydra raise its errors and not print them.
+    try:
+        compose_and_run()
+        if failures:
+            raise failures[0]
+    except MissingConfigException as error:
+        group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        if not error.options:
+            raise InputError(str(error).splitlines()[0]) from None
+        raise unknown(group, name, error.options) from None
+    except (HydraException, OmegaConfBaseException) as error:
+        raise _explained(error) from None
+    except YAMLError as error:
+        raise InputError(" ".join(str(error).split())) from None
+    finally:
+        sys.argv = argv
+
+
+def _explained(error: Exception) -> InputError:
+    message = str(error).strip().splitlines()[0]
+    key = re.search(r"Could not override '([^']+)'", message)
+    if not key:
+        override = getattr(error, "override", None)
+        return InputError(f"Cannot read {override!r}: {message}" if override else message)
+    group = key[1].split(".")[:-1]
+    node = getattr(error.__cause__, "parent_node", None)
+    if node is None or key[1] != getattr(error.__cause__, "full_key", None):
+        return InputError(f"Unknown key {key[1]!r}. See --help.")
+    return unknown("key", key[1], (".".join([*group, str(known)]) for known in node))
+
+
+def show_log() -> None:
+    logger = logging.getLogger("torchtd")
+    if not logger.handlers:
+        logger.addHandler(logging.StreamHandler(sys.stderr))
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+
+
+def exit_on_errors(command: Callable[[], None]) -> None:
+    try:
+        command()
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except Interrupted as stop:
+        print(stop, file=sys.stderr)
+        sys.exit(128 + stop.signal)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,180 @@
+"""The run folder. Each file is replaced atomically, so a crash leaves the old or the new."""
+
+import hashlib
+import itertools
+import json
+import os
+import pickle
+import time
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import torch
+import yaml
+from filelock import FileLock, Timeout
+
+from torchtd import __version__
+from torchtd.errors import InputError, headline
+from torchtd.exact.mdp import Array
+from torchtd.experiment.settings import Config, flatten, nest
+
+FORMAT = 1
+CONFIG, SUMMARY, METRICS = "config.yaml", "summary.json", "metrics.npz"
+CHECKPOINT, WEIGHTS, PROBLEM, EVENTS = "checkpoint.pt", "weights.pt", "problem.txt", "tensorboard"
+
+MAY_DIFFER = ("out", "workers", "checkpoint_seconds", "env.file")
+"""Keys that do not change the results. A problem file is compared by its content."""
+
+
+def new_folder(name: str) -> Path:
+    """Create a folder under runs/ that no other command has."""
+    stem = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{name}"
+    for attempt in itertools.count(1):
+        path = Path("runs", stem if attempt == 1 else f"{stem}_{attempt}")
+        with _writing(path):
+            path.parent.mkdir(exist_ok=True)
+            try:
+                path.mkdir()
+                break
+            except FileExistsError:
+                continue
+    return path
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def write_atomically(path: Path, write: Callable[[IO[bytes]], object]) -> None:
+    draft = path.with_name(f".{path.name}.partial")
+    with _writing(path):
+        try:
+            with draft.open("wb") as file:
+                write(file)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        except RuntimeError as error:  # This is how torch.save reports a full disk.
+            raise error.__context__ or error from None
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, data: dict[str, Any]) -> None:
+    text = json.dumps({"format": FORMAT} | data, indent=1, allow_nan=False)
+    write_atomically(path, lambda file: file.write(text.encode()))
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        lock = FileLock(self.path / ".lock", timeout=0)
+        with _writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except Timeout:
+                raise InputError(f"Another process is training in {self.path}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def read_config(self) -> Config | None:
+        """The config of the run that is here, if there is one."""
+        stored = self._read(CONFIG, lambda path: yaml.safe_load(path.read_bytes()))
+        if stored is None:
+            for name in (SUMMARY, METRICS, CHECKPOINT, WEIGHTS, PROBLEM, EVENTS):
+                if os.path.exists(self.path / name):
+                    raise InputError(f"{self.path} has a {name} but no {CONFIG}. Choose another out.")
+            return None
+        return flatten({key: x for key, x in stored.items() if key not in ("format", "versions")})
+
+    def read_summary(self) -> dict[str, Any] | None:
+        return self._read(SUMMARY, lambda path: json.loads(path.read_bytes()))
+
+    def read_tensors(self, name: str) -> dict[str, Any] | None:
+        def load(path: Path) -> Any:
+            with zipfile.ZipFile(path) as archive:  # torch.load does not check the checksums.
+                if archive.testzip():
+                    raise ValueError("a checksum does not match")
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+
+        return self._read(name, load)
+
+    def require_same(self, config: Config) -> None:
+        """Refuse a config that would not give the results of the run that is here."""
+        stored = self.read_config()
+        if stored is None:
+            return
+        differences = []
+        for key in config | stored:
+            old, new = stored.get(key), config.get(key)
+            grew = key in ("steps", "episodes") and old and new and new > old
+            if old != new and key not in MAY_DIFFER and not grew:
+                differences.append(f"{key} was {old}, is {new}")
+        if differences:
+            raise InputError(
+                f"{self.path} holds a different run: {'; '.join(differences)}. "
+                "Choose another out, or give the same keys."
+            )
+
+    def write_config(self, config: Config) -> None:
+        versions = {"torchtd": __version__, "torch": str(torch.__version__)}
+        document = {"format": FORMAT, "versions": versions} | nest(config)
+        text = yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
+        write_atomically(self.path / CONFIG, lambda file: file.write(text.encode()))
+        if config.get("env.file"):
+            content = Path(config["env.file"]).read_bytes()
+            write_atomically(self.path / PROBLEM, lambda file: file.write(content))
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        write_json(self.path / SUMMARY, summary)
+
+    def write_metrics(self, points: Array, metrics: dict[str, Any]) -> None:
+        write_atomically(self.path / METRICS, lambda file: np.savez(file, step=points, **metrics))
+
+    def write_tensors(self, name: str, data: dict[str, Any]) -> None:
+        write_atomically(self.path / name, lambda file: torch.save({"format": FORMAT} | data, file))
+
+    def _read(self, name: str, read: Callable[[Path], Any]) -> dict[str, Any] | None:
+        path = self.path / name
+        if not os.path.exists(path):
+            return None
+        try:
+            data = read(path)
+        except _UNREADABLE as error:
+            raise InputError(
+                f"{path} is damaged or unreadable ({headline(error)}). Nothing was changed."
+            ) from error
+        version = data.get("format") if isinstance(data, dict) else None
+        if version is None:
+            raise InputError(f"{path} was not written by torchtd. Choose another folder.")
+        if version != FORMAT:
+            raise InputError(f"{path} has format {version}, and this torchtd reads {FORMAT}.")
+        return data  # type: ignore[no-any-return]
+
+
+_UNREADABLE = (
+    OSError, ValueError, RuntimeError, EOFError, yaml.YAMLError, zipfile.BadZipFile,
+    pickle.UnpicklingError,
+)  # fmt: skip
+
+
+def with_file_digest(config: Config) -> Config:
+    """The config with a digest of its problem file, so that an edit counts as a difference."""
+    file = config.get("env.file")
+    if not file or not os.path.isfile(file):
+        return config
+    return config | {"env_file_sha256": hashlib.sha256(Path(file).read_bytes()).hexdigest()}

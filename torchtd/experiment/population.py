@@ -1,0 +1,200 @@
+"""The runs of one batch of settings: built, advanced and measured together."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchtd.agents import training
+from torchtd.agents.source import Moment
+from torchtd.engine import Engine, Runs, over_runs
+from torchtd.engine.runs import find_tables
+from torchtd.errors import InputError, headline
+from torchtd.exact.mdp import Array
+from torchtd.experiment import methods
+from torchtd.experiment.assembly import Assembly, sweep_rows
+from torchtd.experiment.gym_runs import GymRuns
+from torchtd.experiment.metrics import make_meters
+from torchtd.experiment.problems import make_problem
+from torchtd.experiment.representation import Representation
+from torchtd.experiment.settings import Setting, envelope
+from torchtd.experiment.suitability import check_suitable
+from torchtd.trees import Tree, leaves, size_in_bytes, tree_map
+
+_UNTIL = ("given", "until")
+_STATISTICS = ("value.mean", "value.variance")
+
+
+class _Asked(dict[str, Tensor]):
+    """Hyperparameters made on demand, to learn which a method reads."""
+
+    def __init__(self, setting: Setting, like: Tensor) -> None:
+        self.setting, self.like = setting, like
+
+    def __missing__(self, key: str) -> Tensor:
+        return self.setdefault(key, self.like.new_tensor(self.setting[key]))
+
+
+class Population:
+    """Settings × seeds, setting by setting. Building one checks it and costs little; `start`
+    makes the runs."""
+
+    def __init__(self, settings: list[Setting]) -> None:
+        self.settings, self.setting = settings, envelope(settings)
+        setting = self.setting
+        self.seeds = range(setting["seed"], setting["seed"] + setting["num_seeds"])
+        self.count, self.by_episodes = len(settings) * len(self.seeds), bool(setting["episodes"])
+        self.problem = make_problem(setting)
+        for each in (setting, *settings):
+            check_suitable(each, self.problem)
+        self.representation = Representation(setting, self.problem)
+        with torch.random.fork_rng([]):
+            self.assembly = Assembly(setting, self.representation)
+        self.like = self.assembly.like
+        self.asked = _Asked(setting, self.like)
+        source, self.learner = self.assembly(self.asked, self.like.int())
+        self.draws = source.draws | self.learner.draws
+        self.program = training.program(self.assembly, self.draws, self.by_episodes)
+        self.gym = GymRuns(self.problem, self.like) if self.problem.make_env else None
+        self.bytes_per_run = self._try_one_run()
+
+    def prepare(self) -> None:
+        """Work out the exact quantities that the runs are measured against."""
+        self.meters = make_meters(self.settings, self.seeds, self.assembly)
+
+    def start(self, engine: Engine, saved: dict[str, Any] | None) -> None:
+        state, given = self._initial(self.settings, self.seeds)
+        self.given = given
+        self.runs = Runs(self.program, state, given, engine)
+        self.steps, self.until = 0, 0
+        if saved:
+            self.runs.restore(saved["state"])
+            self.steps = int(self.runs.read("step").max())
+            if self.gym:
+                self.gym.restore(saved["environments"], self.runs, self._begin_episode)
+
+    def advance(self, point: int, most: int) -> bool:
+        """Take at most `most` steps towards an evaluation point, and say if it is reached."""
+        if self.by_episodes and point != self.until:
+            self.until = point
+            self.runs.write(self.like.new_full([self.count], point, dtype=torch.int32), *_UNTIL)
+        steps = most if self.by_episodes else min(most, point - self.steps)
+        if self.gym:
+            self.gym.advance(self.runs, steps, point if self.by_episodes else None)
+        elif steps:
+            self.runs.advance(steps)
+        self.steps += steps
+        if self.by_episodes:
+            return bool((self.runs.read("episodes") >= point).all())
+        return self.steps == point
+
+    def weights(self) -> Tree:
+        """The learned value networks' `state_dict`, with the runs along the first axis."""
+        learned = self.learner.estimate(self.runs.read("learner", self.learner.reports))
+        return {
+            name.removeprefix("value."): w.to(self.like.dtype)
+            for name, w in (self.given["fixed"] | learned).items()
+            if name.startswith("value.")
+        }
+
+    def measure(self) -> dict[str, Array]:
+        """Each metric, `[runs]`. Diverged runs give infinities and NaNs in silence."""
+        weights, found = self.weights(), {}
+        with np.errstate(all="ignore"):
+            for meter in self.meters:
+                found |= meter(weights, self.runs)
+        return found
+
+    def snapshot(self) -> dict[str, Any]:
+        environments = self.gym.snapshot() if self.gym else None
+        engine = {"compiled": self.runs.engine.compiled, "block": self.runs.engine.block}
+        return {"state": self.runs.snapshot(), "environments": environments, "engine": engine}
+
+    def close(self) -> None:
+        if self.gym:
+            self.gym.close()
+
+    def _try_one_run(self) -> int:
+        """Show up a faulty network early, and estimate a run's memory."""
+        state, given = tree_map(lambda x: x[0], dict(enumerate(self._initial_of_one()))).values()
+        tables = find_tables(self.program, state, given)
+        sizes = [size_in_bytes(leaf) for leaf in leaves(state)]
+        in_place = sum(sizes[i] for i in tables)
+        rows = self.setting["algo.batch_size"] if "replay" in self.draws else 1
+        if self.problem.chain and self.assembly.expected:
+            rows = sweep_rows(self.problem.chain, self.setting["algo.rule"] == "residual")
+        units = sum(len(w) for w in self.assembly.networks["value"].parameters() if w.dim() > 1)
+        activations = 0 if self.representation.sparse else 8 * rows * (units + 4)
+        working = 5 * (sum(sizes) - in_place) + activations * self.like.element_size()
+        return 2 * in_place + working + 2 * size_in_bytes(given)
+
+    def _initial_of_one(self) -> tuple[Tree, Tree]:
+        try:
+            return self._initial(self.settings[:1], self.seeds[:1])
+        except (RuntimeError, TypeError, IndexError) as error:
+            raise InputError(f"A trial step failed: {headline(error)}") from error
+
+    def _initial(self, settings: list[Setting], seeds: range) -> tuple[Tree, Tree]:
+        like = self.like
+
+        def each_setting(x: Tensor) -> Tensor:
+            return x.to(like.device).expand(len(settings), len(seeds), *x.shape[1:]).flatten(0, 1)
+
+        def hyper(key: str) -> Tensor:
+            return like.new_tensor([s[key] for s in settings]).repeat_interleave(len(seeds))
+
+        weights, fixed = self._initial_weights(seeds)
+        given = {"seed": torch.arange(seeds.start, seeds.stop).int(), "fixed": fixed}
+        if self.problem.features_of:
+            given["features"] = like.new_tensor(np.stack([*map(self.problem.features_of, seeds)]))
+        given = tree_map(each_setting, given) | {"hyper": {key: hyper(key) for key in self.asked}}
+        if self.by_episodes:
+            given["until"] = torch.zeros_like(given["seed"])
+        if self.gym:
+            given |= self.gym.open([*seeds] * len(settings))
+        noise = self.program.noise(given["seed"], torch.full_like(given["seed"], -1))
+
+        def start(weights: Tree, given: Tree, noise: Tree) -> Tree:
+            now = Moment(given["seed"], given, noise)
+            return training.start(self.assembly, weights, now, self.by_episodes or not exact)
+
+        exact = self.problem.chain is not None
+        with torch.random.fork_rng([]):
+            by_run = tree_map(lambda x: x.T, noise)
+            return over_runs(start, tree_map(each_setting, weights), given, by_run), given
+
+    def _initial_weights(self, seeds: range) -> tuple[Tree, Tree]:
+        """Each seed's tensors: those that training changes, and the rest."""
+        each = []
+        with torch.random.fork_rng([]):
+            for seed in seeds[:1] if self.representation.starts_alike else seeds:
+                torch.default_generator.manual_seed(seed)
+                networks = methods.make_networks(self.setting, self.representation)
+                named = dict(networks.named_parameters()) | dict(networks.named_buffers())
+                stored = networks.state_dict().keys()
+                each.append({
+                    name: x for name, x in named.items()
+                    if name in stored or self.setting["net.name"] == "custom"
+                })  # fmt: skip
+        statistics = _STATISTICS if self.setting["algo.normalize"] else ()
+        changing = {name for name, x in each[0].items() if x.requires_grad or name in statistics}
+        changing |= {name.replace("value.", "target_network.", 1) for name in changing}
+        stacked = tree_map(lambda *parts: torch.stack(parts).detach(), *each)
+        fixed = {name: x for name, x in stacked.items() if name not in changing}
+        return {name: x for name, x in stacked.items() if name in changing}, fixed
+
+    def _begin_episode(self, given: Tree) -> Tree:
+        """The sources' state as at an episode's start, from the observations in `given`."""
+
+        def begin(weights: Tree, step: Tensor, given: Tree, noise: Tree) -> Tree:
+            now = Moment(step, given, noise)
+            source, learner = self.assembly(given["hyper"], step)
+            return source.start(now, partial(learner.values, weights, now))
+
+        step = self.runs.read("step")
+        noise = tree_map(lambda x: x.T, self.program.noise(self.given["seed"], -step - 1))
+        given = self.given | given
+        fresh: Tree = over_runs(begin, self.runs.read("learner", "weights"), step, given, noise)
+        return fresh

@@ -1,0 +1,107 @@
+"""A run's results in brief: as data for summary.json, and as a table."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from torchtd.exact.mdp import Array
+from torchtd.experiment.forecast import Forecast
+from torchtd.experiment.history import is_single_weight, mean_and_stderr
+from torchtd.experiment.settings import Config, Setting, label
+
+_MOST_ROWS = 60
+
+
+def error_limits(config: Config, metrics: dict[str, Array], scales: Array) -> Array:
+    """The RMSVE past which each run has diverged, `[settings, seeds]`."""
+    factor = config["divergence.error_factor"]
+    if "rmsve" not in metrics or factor is None:
+        return np.full(metrics["weight_norm"].shape[:2], np.inf)
+    size = np.maximum(metrics["rmsve"][..., 0], scales[:, None])
+    return np.asarray(factor * np.where(size > 0, size, 1))
+
+
+def summarize(
+    settings: list[Setting],
+    metrics: dict[str, Array],
+    scales: Array,
+    forecasts: list[Forecast | None],
+) -> list[dict[str, Any]]:
+    config = settings[0].config
+    limits = error_limits(config, metrics, scales)
+    sound = metrics["weight_norm"][..., -1] <= config["divergence.weight_norm"]
+    if "rmsve" in metrics:
+        sound &= np.isfinite(metrics["rmsve"][..., -1]) & (metrics["rmsve"][..., -1] <= limits)
+    statistics: dict[str, dict[str, Any]] = {"final": {}, "average": {}}
+    for name, values in metrics.items():
+        if not is_single_weight(name):
+            statistics["final"][name] = mean_and_stderr(name, values[..., -1])
+            statistics["average"][name] = mean_and_stderr(name, mean_and_stderr(name, values, 2)[0])
+
+    def entry(i: int) -> dict[str, Any]:
+        result: dict[str, Any] = {
+            "params": settings[i].params,
+            "diverged": int((~sound[i]).sum()),
+            "diverged_seeds": (config["seed"] + np.flatnonzero(~sound[i])).tolist(),
+            "diverged_above": {
+                "weight_norm": config["divergence.weight_norm"],
+                "rmsve": _finite(limits[i].max()),
+            },
+        }
+        for kind, table in statistics.items():
+            result[kind] = {
+                name: {"mean": _finite(mean[i]), "stderr": _finite(stderr[i])}
+                for name, (mean, stderr) in table.items()
+            }
+        if forecast := forecasts[i]:
+            limit = forecast.max_step_size
+            result["theory"] = {"stable": forecast.stable, "max_step_size": _finite(limit)}
+        return result
+
+    return [entry(i) for i in range(len(settings))]
+
+
+def _finite(number: float | None) -> float | None:
+    return float(number) if number is not None and math.isfinite(number) else None
+
+
+def table(summary: dict[str, Any]) -> str:
+    """One setting gets a row per metric; a grid gets a row per setting."""
+    entries, seeds = summary["settings"], summary["num_seeds"]
+    if len(entries) == 1:
+        (entry,) = entries
+        rows = [["", "at the start", "at the end", "average"]]
+        for name, final in entry["final"].items():
+            figures = summary["initial"][name], final, entry["average"][name]
+            rows.append([name, *map(_figure, figures)])
+        return f"{_aligned(rows)}\n{entry['diverged']} of {seeds} runs diverged."
+    names = list(entries[0]["final"])
+    rows = [["at the end", *names, "diverged"]]
+    for entry in entries[:_MOST_ROWS]:
+        figures = tuple(entry["final"][name] for name in names)
+        rows.append([label(entry["params"]), *map(_figure, figures), f"{entry['diverged']}/{seeds}"])
+    rest = len(entries) - _MOST_ROWS
+    return _aligned(rows) + (f"\n… and {rest} more in summary.json" if rest > 0 else "")
+
+
+def initial_figures(metrics: dict[str, Array]) -> dict[str, dict[str, float | None]]:
+    """Each metric at the first point, over all runs."""
+    found = {}
+    for name in (name for name in metrics if not is_single_weight(name)):
+        mean, stderr = mean_and_stderr(name, metrics[name][..., 0].reshape(1, -1))
+        found[name] = {"mean": _finite(mean[0]), "stderr": _finite(stderr[0])}
+    return found
+
+
+def _figure(figure: dict[str, float | None]) -> str:
+    mean, stderr = figure["mean"], figure["stderr"]
+    if mean is None:
+        return "-"
+    return f"{mean:.6g}" if not stderr or stderr < 1e-9 * abs(mean) else f"{mean:.4g} ± {stderr:.2g}"
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)) for row in rows)
+    return "\n".join(line.rstrip() for line in lines)

@@ -1,0 +1,53 @@
+"""Small tensor and module operations that torch lacks."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+Scalar = float | Tensor
+"""A hyperparameter. The engine passes tensors, so that each run can have its own value."""
+
+Result = TypeVar("Result")
+
+
+def times(x: Tensor, *factors: Tensor | None) -> Tensor:
+    """The product of `x` and the factors, where an absent one counts as 1."""
+    for factor in factors:
+        if factor is not None:
+            x = x * factor
+    return x
+
+
+def per_row(factor: Tensor, x: Tensor) -> Tensor:
+    """`x` of shape `[B, ...]` with each row scaled by its entry in `factor`."""
+    return factor.reshape(-1, *[1] * (x.dim() - 1)) * x
+
+
+def require_range(name: str, value: Scalar, low: float, high: float = float("inf")) -> None:
+    """Refuse a number outside `[low, high]`. Tensors pass, since reading one breaks tracing."""
+    if not isinstance(value, Tensor) and not low <= value <= high:
+        raise ValueError(f"{name} must lie in [{low}, {high}], but is {value}")
+
+
+def trainable(module: nn.Module, prefix: str = "") -> dict[str, Tensor]:
+    return {name: p for name, p in module.named_parameters(prefix) if p.requires_grad}
+
+
+class _Scope(nn.Module):
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, function: Callable[..., Any], *args: Any) -> Any:
+        return function(*args)
+
+
+def call_with(
+    module: nn.Module, tensors: dict[str, Tensor], function: Callable[..., Result], *args: Any
+) -> Result:
+    """Call `function(*args)` while `module` holds `tensors` in place of its own."""
+    scoped = {f"module.{name}": tensor for name, tensor in tensors.items()}
+    result: Result = torch.func.functional_call(_Scope(module), scoped, (function, *args))
+    return result

@@ -1,0 +1,21 @@
+"""Update rules as losses: `loss(batch).backward()` leaves minus the update in `.grad`."""
+
+from torchtd.losses import cuts
+from torchtd.losses.average_reward import AverageReward
+from torchtd.losses.base import Eligibility, Loss
+from torchtd.losses.emphasis import Emphasis
+from torchtd.losses.gradient_td import GTD2, HTD, TDC, TDRC, ProximalGTD2, StreamingTDRC
+from torchtd.losses.least_squares import LSTD
+from torchtd.losses.n_step import NStep
+from torchtd.losses.online import Online
+from torchtd.losses.residual_gradient import ResidualGradient
+from torchtd.losses.semi_gradient import AveragerTD, SemiGradient
+from torchtd.losses.targets import Expected, Greedy, Sarsa, StateValue, Target
+from torchtd.losses.traces import Trace
+from torchtd.losses.usage import Usage
+
+__all__ = [
+    "GTD2", "HTD", "LSTD", "TDC", "TDRC", "AverageReward", "AveragerTD", "Eligibility", "Emphasis",
+    "Expected", "Greedy", "Loss", "NStep", "Online", "ProximalGTD2", "ResidualGradient", "Sarsa",
+    "SemiGradient", "StateValue", "StreamingTDRC", "Target", "Trace", "Usage", "cuts",
+]  # fmt: skip

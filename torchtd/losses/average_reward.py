@@ -1,0 +1,32 @@
+"""The differential form: rewards are measured from a learned average."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from torchtd.functional import Scalar, require_range, times
+from torchtd.losses.base import Loss
+from torchtd.transition import Transition
+
+
+@dataclass(frozen=True)
+class AverageReward:
+    """The estimate R̄ of differential methods (Sutton & Barto, section 10.3; Wan et al. 2021).
+
+        δ = R − R̄ + v(S′) − v(S),    R̄ ← R̄ + βρδ
+
+    Give batches a discount of 1. All rows share one R̄, which moves by their mean update.
+
+    Args:
+        lr: β.
+    """
+
+    lr: Scalar
+
+    def __post_init__(self) -> None:
+        require_range("lr", self.lr, 0)
+
+    def advance(self, average: Tensor, centred: Transition, loss: Loss) -> Tensor:
+        """The next R̄, from a batch whose rewards already have R̄ taken off."""
+        step = times(loss.td_error(centred), loss.target.ratio(centred), centred.weight)
+        return average + self.lr * step.mean()

@@ -1,0 +1,100 @@
+"""What all update rules share."""
+
+from operator import attrgetter
+from typing import Any, ClassVar, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from torchtd.functional import Scalar, require_range, trainable
+from torchtd.losses.targets import StateValue, Step, Target
+from torchtd.transition import Transition
+
+
+class Eligibility(Protocol):
+    """Traces, as a rule sees them."""
+
+    @property
+    def lam(self) -> Scalar: ...
+
+    def __call__(self, name: str, output: Tensor) -> Tensor:
+        """The traced `output`, `[B]`: its gradient is the trace of the output's gradient.
+
+        That is z̃ ← γc⁻z̃ + M∇output. The rule multiplies by this step's ρ, giving the book's z.
+        """
+
+
+class Loss(nn.Module):
+    """An update rule, as a surrogate loss whose gradient is minus the batch-mean update.
+
+    Args:
+        value: the network to train. It returns `[B]` or `[B, 1]` for state values and
+            `[B, actions]` for action values.
+        target: what to predict; state values by default.
+        target_network: a copy of `value` to bootstrap from, which you keep up to date. It is
+            frozen here. Rules that differentiate the bootstrap still do so through `value`.
+    """
+
+    traced: ClassVar[tuple[str, ...]] = ()
+    """The outputs of which the rule can use eligibility traces."""
+
+    def __init__(
+        self,
+        value: nn.Module,
+        *,
+        target: Target | None = None,
+        target_network: nn.Module | None = None,
+    ) -> None:
+        super().__init__()
+        self.value = value
+        self.target = target or StateValue()
+        self.target_network = target_network
+        self._value_names = list(trainable(value, "value"))
+        self._aux_names: list[str] = []
+        if target_network is not None:
+            if set(map(id, target_network.parameters())) & set(map(id, value.parameters())):
+                raise ValueError("target_network shares parameters with value: pass a deepcopy")
+            target_network.requires_grad_(False)
+        elif getattr(target, "double", False):
+            raise ValueError("double Q-learning needs a target_network")
+
+    def forward(self, batch: Transition, eligibility: Eligibility | None = None) -> Tensor:
+        batch.check()
+        return self.surrogate(batch, eligibility).mean()
+
+    def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
+        """Each row's loss, `[B]`."""
+        raise NotImplementedError
+
+    def predict(self, obs: Tensor, action: Tensor | None = None) -> Tensor:
+        """v(S) or q(S,A), `[B]`."""
+        return self.target.select(self.value(obs), action, obs.shape[0])
+
+    def bootstrap(self, step: Step) -> Tensor:
+        """γ′ times the value of S′, `[B]`."""
+        outputs = online = self.value(step.next_obs)
+        if self.target_network is not None:
+            outputs = self.target_network(step.next_obs)
+            if online.requires_grad:
+                outputs = outputs + (online - online.detach())
+        return step.discount * self.target.next_value(outputs, online, step)
+
+    def td_error(self, batch: Transition) -> Tensor:
+        """δ for each row, without gradient. Log this: most surrogates measure no error."""
+        batch.check()
+        with torch.no_grad():
+            return batch.reward + self.bootstrap(batch) - self.predict(batch.obs, batch.action)
+
+    def value_parameters(self) -> dict[str, Tensor]:
+        """What the rule trains in `value`, by name: all that was not frozen when it was built."""
+        return {name: attrgetter(name)(self) for name in self._value_names}
+
+    def aux_parameters(self) -> dict[str, Tensor]:
+        return {name: attrgetter(name)(self) for name in self._aux_names}
+
+    def param_groups(self, lr: float, aux_lr_ratio: float = 1.0) -> list[dict[str, Any]]:
+        """An optimizer's groups: step size `lr` for the values, `lr * aux_lr_ratio` for h."""
+        require_range("lr", lr, 0)
+        require_range("aux_lr_ratio", aux_lr_ratio, 0)
+        groups = ((self.value_parameters(), lr), (self.aux_parameters(), lr * aux_lr_ratio))
+        return [{"params": list(named.values()), "lr": size} for named, size in groups if named]

@@ -1,0 +1,54 @@
+"""How much of a trace survives an action: the coefficient c in z ← γcz + ∇v.
+
+Each is a function of λ and a batch, and gives one coefficient per row.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from torchtd.functional import Scalar, times
+from torchtd.transition import Transition
+
+Cut = Callable[[Scalar, Transition], Tensor]
+
+
+def uncorrected(lam: Scalar, batch: Transition) -> Tensor:
+    """c = λ, whatever the policies."""
+    return lam * torch.ones_like(batch.discount)
+
+
+def importance(lam: Scalar, batch: Transition) -> Tensor:
+    """c = λρ: per-decision importance sampling."""
+    return times(uncorrected(lam, batch), batch.rho)
+
+
+def retrace(lam: Scalar, batch: Transition) -> Tensor:
+    """c = λ·min(1, ρ) (Munos et al. 2016). For a greedy target this is Watkins's cut."""
+    return lam * importance(1.0, batch).clamp(max=1)
+
+
+def tree_backup(lam: Scalar, batch: Transition) -> Tensor:
+    """c = λπ (Precup, Sutton & Singh 2000)."""
+    return lam * _target_prob(batch)
+
+
+def action_dependent(psi: Scalar, batch: Transition) -> Tensor:
+    """c = νπ with ν = min(ψ, 1 / max(π, b)): ABTD and ABQ (Mahmood, Yu & Sutton 2017).
+
+    ψ takes λ's place and may exceed 1; `psi_for` maps the paper's ζ to it.
+    """
+    return torch.minimum(psi * _target_prob(batch), retrace(1.0, batch))
+
+
+def psi_for(zeta: Scalar, smallest: float, largest: float) -> Scalar:
+    """ψ for ζ in [0, 1], given the range of max(π, b) over states and actions."""
+    beyond_half = (abs(2 * zeta - 1) + 2 * zeta - 1) / 2
+    return 2 * zeta / largest + beyond_half * (1 / smallest - 2 / largest)
+
+
+def _target_prob(batch: Transition) -> Tensor:
+    if batch.target_prob is None:
+        raise ValueError("this trace needs the batch's target_prob")
+    return batch.target_prob

@@ -1,0 +1,221 @@
+"""Gradient-TD rules: a second estimate h(S) of the expected TD error corrects the update.
+
+Each rule is a surrogate in which `.detach()` marks the factors that the update holds fixed.
+The equations are for linear values with the trace z ← ρ(γλz + x), which is ρx for one step.
+For a network, read ∇v for x and h(S) for h·x.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from torchtd.functional import Scalar, call_with, require_range, times, trainable
+from torchtd.losses.base import Eligibility, Loss
+from torchtd.nets import AuxHead, Tangent
+from torchtd.transition import Transition
+
+
+class Terms(NamedTuple):
+    """The quantities that the rules are written in, each `[B]`."""
+
+    v: Tensor
+    h: Tensor
+    bootstrap: Tensor
+    """γ′v(S′)."""
+    delta: Tensor
+    """δ, detached."""
+    z_v: Tensor
+    """Its gradient is z."""
+    z_h: Tensor
+    """Its value is z·h, and its gradient is z."""
+    correction: Tensor
+    """Its gradient is γ′(1 − λ′)(z·h)x′."""
+    rho: Tensor | None
+    weight: Tensor | None
+
+
+class GradientTD(Loss):
+    """The base of the rules with an auxiliary estimate. By default Δh = ηα[δz − (h·x)x].
+
+    Args:
+        value: the network to train.
+        aux: h, with outputs shaped like the values: a module of its own, an `AuxHead` on the
+            last hidden layer of `value`, or a `Tangent`. Start its last layer at zero. It
+            trains no parameter that it shares with `value`.
+        rho_on_aux: weight all of h's update by ρ, Δh = ηαρ(δ − h·x)x, as in section 11.7 of
+            Sutton & Barto. The expected update is the same.
+    """
+
+    traced = ("value", "aux")
+
+    def __init__(
+        self, value: nn.Module, aux: nn.Module, *, rho_on_aux: bool = False, **options: Any
+    ) -> None:
+        super().__init__(value, **options)
+        self.aux = aux
+        self.rho_on_aux = rho_on_aux
+        of_value = set(map(id, value.parameters()))
+        self._shared = [name for name, p in aux.named_parameters() if id(p) in of_value]
+        self._aux_names = [f"aux.{name}" for name in trainable(aux) if name not in self._shared]
+        if not self._aux_names:
+            raise ValueError("aux has no parameters of its own: pass a second module")
+        if isinstance(aux, AuxHead) and not hasattr(value, "forward_with_hidden"):
+            raise ValueError(
+                "an AuxHead needs value.forward_with_hidden(obs) -> (outputs, hidden). "
+                "Add that method, or pass a module of its own as aux"
+            )
+
+    def predict_both(self, obs: Tensor, action: Tensor | None) -> tuple[Tensor, Tensor]:
+        """v and h, each `[B]`."""
+        if isinstance(self.aux, AuxHead):
+            v, hidden = self.value.forward_with_hidden(obs)  # type: ignore[operator]
+            h = self.aux(hidden.detach())
+        elif isinstance(self.aux, Tangent):
+            v, h = self.value(obs), self.aux(self.value, obs)
+        elif self._shared:
+            own = dict(self.aux.named_parameters())
+            frozen = {name: own[name].detach() for name in self._shared}
+            v, h = self.value(obs), call_with(self.aux, frozen, self.aux, obs)
+        else:
+            v, h = self.value(obs), self.aux(obs)
+        rows = obs.shape[0]
+        return self.target.select(v, action, rows), self.target.select(h, action, rows)
+
+    def terms(self, batch: Transition, eligibility: Eligibility | None) -> Terms:
+        v, h = self.predict_both(batch.obs, batch.action)
+        bootstrap, rho = self.bootstrap(batch), self.target.ratio(batch)
+        delta = (batch.reward + bootstrap - v).detach()
+        if eligibility is None:
+            z_v, z_h = times(v, batch.weight, rho), times(h, batch.weight, rho)
+            correction = z_h.detach() * bootstrap
+        else:
+            z_v, z_h = times(eligibility("value", v), rho), times(eligibility("aux", h), rho)
+            correction = (1 - eligibility.lam) * z_h.detach() * bootstrap
+        return Terms(v, h, bootstrap, delta, z_v, z_h, correction, rho, batch.weight)
+
+    def aux_loss(self, t: Terms) -> Tensor:
+        square = times(0.5 * t.h.square(), t.weight, t.rho if self.rho_on_aux else None)
+        return square - t.delta * t.z_h
+
+
+class TDC(GradientTD):
+    """TD with gradient correction (Sutton et al. 2009; Sutton & Barto, section 11.7).
+
+        Δw = α[δz − γ′(1 − λ′)(z·h)x′]
+
+    With the `Expected` target this is GQ; with `Greedy`, Greedy-GQ, or QC for a network.
+
+    >>> value, aux = nn.Linear(2, 1, bias=False), nn.Linear(2, 1, bias=False)
+    >>> loss = TDC(value, aux)
+    >>> optimizer = torch.optim.SGD(loss.param_groups(lr=0.005, aux_lr_ratio=10))
+    >>> x = torch.eye(2)
+    >>> loss(Transition(x, torch.ones(2), torch.full((2,), 0.9), x.flip(0))).backward()
+    >>> optimizer.step()
+    """
+
+    def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
+        t = self.terms(batch, eligibility)
+        return t.correction - t.delta * t.z_v + self.aux_loss(t)
+
+
+class TDRC(TDC):
+    """TDC with h regularised towards zero (Ghiassian et al. 2020): Δh gains −ηαβh.
+
+    With the `Greedy` target this is QRC. Only h's own parameters are regularised.
+    """
+
+    def __init__(
+        self, value: nn.Module, aux: nn.Module, beta: Scalar = 1.0, **options: Any
+    ) -> None:
+        super().__init__(value, aux, **options)
+        require_range("beta", beta, 0)
+        self.beta = beta
+
+    def aux_loss(self, t: Terms) -> Tensor:
+        first, *rest = (p.square().sum() for p in self.aux_parameters().values())
+        return super().aux_loss(t) + times(0.5 * self.beta * sum(rest, first), t.weight)
+
+
+class StreamingTDRC(TDRC):
+    """TDRC(λ) as Elelimy et al. (2025) write it; with the `Greedy` target, their QRC(λ).
+
+        Δw = α[δz − (h·x)x − z_h∇δ],    z_h ← γλz_h + h·x
+
+    z_h sums the estimates as they were when made. The correction falls one step later than in
+    `TDRC`, which makes it right wherever traces are cut. With λ = 0 the two agree on-policy.
+    """
+
+    def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
+        t = self.terms(batch, eligibility)
+        correction = t.z_h.detach() * (t.bootstrap - t.v) + times(t.h.detach(), t.weight) * t.v
+        return correction - t.delta * t.z_v + self.aux_loss(t)
+
+
+class GTD2(GradientTD):
+    """GTD2 (Sutton et al. 2009; Sutton & Barto, section 11.7).
+
+    Δw = α[ρ(h·x)x − γ′(1 − λ′)(z·h)x′]
+    """
+
+    def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
+        t = self.terms(batch, eligibility)
+        return t.correction - times(t.h.detach(), t.rho, t.weight) * t.v + self.aux_loss(t)
+
+
+class ProximalGTD2(GTD2):
+    """GTD2 with an extragradient step (Mahadevan et al. 2014).
+
+    The update is GTD2's, evaluated with the same trace after a trial SGD step of the given
+    sizes, and applied to the weights from before that step.
+    """
+
+    def __init__(
+        self,
+        value: nn.Module,
+        aux: nn.Module,
+        lr: Scalar,
+        aux_lr_ratio: Scalar = 1.0,
+        **options: Any,
+    ) -> None:
+        super().__init__(value, aux, **options)
+        require_range("lr", lr, 0)
+        require_range("aux_lr_ratio", aux_lr_ratio, 0)
+        self.lr, self.aux_lr_ratio = lr, aux_lr_ratio
+
+    def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
+        gtd2, of_aux = super().surrogate, self.aux_parameters()
+        weights = self.value_parameters() | of_aux
+
+        def at(point: dict[str, Tensor]) -> Tensor:
+            return call_with(self, point, gtd2, batch, eligibility)
+
+        slope = torch.func.grad(lambda point: at(point).mean())(
+            {name: p.detach() for name, p in weights.items()}
+        )
+        sizes = {name: self.lr * (self.aux_lr_ratio if name in of_aux else 1) for name in weights}
+        return at({name: p - sizes[name] * slope[name].detach() for name, p in weights.items()})
+
+
+class HTD(GradientTD):
+    """Hybrid TD (Hackman 2012; White & White 2016): TD on-policy, corrected only off it.
+
+    With the behaviour policy's trace z_b ← γλz_b + x:
+
+        Δw = α[δz + ((z − z_b)·h)(x − γ′x′)],    Δh = ηα[δz − (z_b·h)(x − γ′x′)]
+    """
+
+    traced = ("value", "aux", "behavior_aux")
+
+    def __init__(self, value: nn.Module, aux: nn.Module, **options: Any) -> None:
+        super().__init__(value, aux, **options)
+        if self.target.action_values or self.rho_on_aux or isinstance(aux, Tangent):
+            raise ValueError("HTD is defined for state values, without rho_on_aux or a Tangent")
+
+    def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
+        t = self.terms(batch, eligibility)
+        z_b = eligibility("behavior_aux", t.h) if eligibility else times(t.h, t.weight)
+        next_h = self.predict_both(batch.next_obs, None)[1]
+        value_loss = (t.z_h - z_b).detach() * (t.bootstrap - t.v) - t.delta * t.z_v
+        aux_loss = z_b.detach() * (t.h - batch.discount * next_h) - t.delta * t.z_h
+        return value_loss + aux_loss

@@ -1,0 +1,153 @@
+"""Rules with memory, as a loss that is called once per step."""
+
+import torch
+from torch import Tensor, nn
+
+from torchtd.functional import Scalar, call_with, require_range, times
+from torchtd.losses import cuts
+from torchtd.losses.average_reward import AverageReward
+from torchtd.losses.base import Loss
+from torchtd.losses.emphasis import Emphasis
+from torchtd.losses.n_step import NStep
+from torchtd.losses.traces import Trace
+from torchtd.losses.usage import Usage
+from torchtd.transition import Transition
+from torchtd.trees import Tree, tree_map
+
+
+class Online(nn.Module):
+    """A rule together with its traces, emphasis, n-step window or average reward.
+
+    Call it once per time step. Each row of the batch is a stream of its own, such as one
+    environment of a vector, and must keep its place from call to call. The memory is part of
+    `state_dict()`.
+
+    >>> from torchtd.losses import SemiGradient
+    >>> etd = Online(SemiGradient(nn.Linear(2, 1)), trace=Trace(0.9), emphasis=Emphasis())
+    >>> x, one = torch.ones(1, 2), torch.ones(1)
+    >>> etd(Transition(x, one, 0.5 * one, x, rho=3 * one)).backward()
+    >>> etd.state["follow_on"]
+    tensor([1.5000])
+
+    The methods that take a state are pure, and the engine calls them for many runs at once.
+
+    Args:
+        loss: the update rule.
+        rho_clip: an upper bound on the ratios. With 1 this is V-trace (Espeholt et al. 2018).
+    """
+
+    def __init__(
+        self,
+        loss: Loss,
+        *,
+        trace: Trace | None = None,
+        n_step: NStep | None = None,
+        emphasis: Emphasis | None = None,
+        average_reward: AverageReward | None = None,
+        usage: Usage | None = None,
+        rho_clip: Scalar | None = None,
+    ) -> None:
+        super().__init__()
+        if n_step and (trace or emphasis or usage):
+            raise ValueError("n-step returns do not combine with traces, emphasis or usage")
+        if trace and trace.cut is not cuts.importance and (emphasis or usage):
+            raise ValueError("emphasis and usage are defined for importance-sampled traces only")
+        for part in (trace, n_step):
+            if part:
+                part.check(loss)
+        if rho_clip is not None:
+            require_range("rho_clip", rho_clip, 0)
+        self.loss, self.trace, self.n_step, self.emphasis = loss, trace, n_step, emphasis
+        self.average_reward, self.usage, self.rho_clip = average_reward, usage, rho_clip
+        self.param_groups, self.td_error = loss.param_groups, loss.td_error
+        self.reset()
+
+    def forward(self, batch: Transition) -> Tensor:
+        batch.check()
+        if not self.state:
+            self.state, self._streams = self.initial_state(batch), len(batch.reward)
+        if len(batch.reward) != self._streams and set(self.state) - {"average_reward"}:
+            raise ValueError(
+                f"this loss follows {self._streams} streams, but the batch has "
+                f"{len(batch.reward)} rows. Call reset() to start again"
+            )
+        state = tree_map(lambda x: x.to(batch.discount.device), self.state)
+        batch, state = self.weigh(state, batch)
+        batch, state = self.gather(state, batch)
+        batch, state = self.fold(state, batch)
+        loss, state = self.objective(state, batch)
+        self.state = tree_map(Tensor.detach, state)
+        return loss
+
+    def reset(self) -> None:
+        """Forget everything but the weights."""
+        self.state: Tree = {}
+        self._streams = 0
+
+    def get_extra_state(self) -> Tree:
+        return {"state": self.state, "streams": self._streams}
+
+    def set_extra_state(self, state: Tree) -> None:
+        self.state, self._streams = state["state"], state["streams"]
+
+    @property
+    def lam(self) -> Scalar:
+        return self.trace.lam if self.trace else 0.0
+
+    def initial_state(self, batch: Transition) -> Tree:
+        state: Tree = {}
+        if self.trace:
+            state["traces"] = self.trace.initial_state(self.loss, batch)
+        if self.n_step:
+            state["window"] = self.n_step.initial_state(batch)
+        if self.emphasis:
+            state["follow_on"] = torch.zeros_like(batch.discount)
+        if self.average_reward:
+            state["average_reward"] = batch.discount.new_zeros(())
+        if self.usage:
+            state["usage"] = self.usage.initial_state(batch)
+        return state
+
+    def weigh(self, state: Tree, batch: Transition) -> tuple[Transition, Tree]:
+        """Clip the ratios and apply the emphasis. This needs the steps in their order."""
+        if self.rho_clip is not None and batch.rho is not None:
+            batch = batch._replace(rho=batch.rho.clamp(max=self.rho_clip))  # type: ignore[arg-type]
+        if not self.emphasis:
+            return batch, state
+        emphasis, carried = self.emphasis.advance(
+            state["follow_on"], batch, self.lam, self.loss.target.action_values
+        )
+        return batch._replace(weight=times(emphasis, batch.weight)), state | {"follow_on": carried}
+
+    def gather(self, state: Tree, batch: Transition) -> tuple[Transition, Tree]:
+        """With n steps, turn the batch into windows. A replay memory takes this one's place."""
+        if not self.n_step:
+            return batch, state
+        batch, window = self.n_step.advance(state["window"], batch)
+        return batch, state | {"window": window}
+
+    def fold(self, state: Tree, batch: Transition) -> tuple[Transition, Tree]:
+        """Take off the average reward, and sum each window into one transition."""
+        if self.average_reward:
+            batch = batch._replace(reward=batch.reward - state["average_reward"])
+        if self.n_step:
+            batch = self.n_step.fold(batch, self.loss)
+        if self.average_reward:
+            average = self.average_reward.advance(state["average_reward"], batch, self.loss)
+            state = state | {"average_reward": average}
+        return batch, state
+
+    def objective(self, state: Tree, batch: Transition) -> tuple[Tensor, Tree]:
+        """Advance the traces and give the surrogate loss."""
+        eligibility, scaled = None, {}
+        if self.trace:
+            eligibility, traces = self.trace.advance(state["traces"], batch, self.loss)
+            state = state | {"traces": traces}
+        if not self.usage:
+            return self.loss(batch, eligibility), state
+        sizes, usage = self.usage.advance(state["usage"], batch, self.lam)
+        for name, w in self.loss.value_parameters().items():
+            if w.numel() != len(sizes):
+                raise ValueError("Usage needs linear state values: one weight per feature")
+            scaled[name] = w.detach() + sizes.view_as(w) * (w - w.detach())
+        return call_with(self.loss, scaled, self.loss, batch, eligibility), state | {"usage": usage}

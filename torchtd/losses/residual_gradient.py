@@ -1,0 +1,47 @@
+"""Gradient descent on the Bellman error, or on the TD error."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from torchtd.functional import times
+from torchtd.losses.base import Eligibility, Loss
+from torchtd.transition import Transition
+
+
+class ResidualGradient(Loss):
+    """The residual gradient (Baird 1995; Sutton & Barto, section 11.5).
+
+    With independent successors 1 and 2, the second given as `batch.second`:
+
+        Δw = α[ρ₁(R₁ + γv(S₁′)) − v(S)][∇v(S) − γρ₂∇v(S₂′)]
+
+    Args:
+        naive: use one successor twice, Δw = αρδ[∇v(S) − γ∇v(S′)]. This descends the mean
+            squared TD error, whose minimum is not the true values.
+        deterministic: promise that the successor is certain (given S under the target
+            policy, or given S and A for action values). One successor is then enough.
+    """
+
+    def __init__(
+        self, value: nn.Module, *, naive: bool = False, deterministic: bool = False, **options: Any
+    ) -> None:
+        super().__init__(value, **options)
+        self.one_successor = naive or deterministic
+
+    def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
+        v = self.predict(batch.obs, batch.action)
+        backup, rho = batch.reward + self.bootstrap(batch), self.target.ratio(batch)
+        if self.one_successor:
+            return times(0.5 * (backup - v).square(), rho, batch.weight)
+        second = batch.second
+        if second is None:
+            raise ValueError(
+                "ResidualGradient needs a second, independent successor in batch.second. "
+                "Without one, pass deterministic=True if that holds, or naive=True"
+            )
+        second_rho = self.target.ratio(second)
+        if (rho is None) != (second_rho is None):
+            raise ValueError("give an importance ratio for both successors, or for neither")
+        second_error = times(second.reward + self.bootstrap(second), second_rho) - v
+        return times((times(backup, rho) - v).detach() * second_error, batch.weight)

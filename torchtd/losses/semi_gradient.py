@@ -1,0 +1,70 @@
+"""Rules that move the prediction towards a target held fixed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import huber_loss
+
+from torchtd.errors import unknown
+from torchtd.functional import times
+from torchtd.losses.base import Eligibility, Loss
+from torchtd.nets import Averager
+from torchtd.transition import Transition
+
+ERRORS: dict[str, Callable[[Tensor], Tensor]] = {
+    "squared": lambda delta: 0.5 * delta.square(),
+    "absolute": torch.abs,
+    "huber": lambda delta: huber_loss(delta, torch.zeros_like(delta), reduction="none"),
+}
+
+
+class SemiGradient(Loss):
+    """Semi-gradient TD (Sutton & Barto, sections 9.3 and 11.1): Δw = αρδ∇v(S).
+
+    The loss is the mean of ρ·error(δ), and only v(S) receives gradient. With the `absolute`
+    error sign(δ) takes δ's place in the update; with `huber`, δ clipped to [−1, 1].
+
+    >>> value = nn.Linear(2, 1, bias=False)
+    >>> _ = nn.init.zeros_(value.weight)
+    >>> x, one = torch.tensor([[1.0, 2.0]]), torch.ones(1)
+    >>> SemiGradient(value)(Transition(x, reward=one, discount=one, next_obs=x)).backward()
+    >>> -value.weight.grad
+    tensor([[1., 2.]])
+    """
+
+    traced = ("value",)
+
+    def __init__(self, value: nn.Module, *, error: str = "squared", **options: Any) -> None:
+        super().__init__(value, **options)
+        if error not in ERRORS:
+            raise unknown("error", error, ERRORS)
+        self.error = error
+
+    def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
+        with torch.no_grad():
+            backup = batch.reward + self.bootstrap(batch)
+        v, weight = self.predict(batch.obs, batch.action), batch.weight
+        if eligibility is not None:
+            # The prediction keeps its value and takes the trace, weights and all, as gradient.
+            z = eligibility("value", v)
+            v, weight = v.detach() + (z - z.detach()), None
+        return times(ERRORS[self.error](backup - v), self.target.ratio(batch), weight)
+
+
+class AveragerTD(Loss):
+    """TD for an `Averager` (Gordon 1995): Δw_i = αρ·k_i(S)·(R + γ′v(S′) − w_i).
+
+    Each anchor's value moves towards the target itself, where semi-gradient TD would move it
+    by δ. With αρ ≤ 1 the new value is an average of the old one and the target, so under SGD
+    no weight leaves the range of the returns and starting weights, whatever the policies.
+    """
+
+    value: Averager
+
+    def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
+        with torch.no_grad():
+            backup = batch.reward + self.bootstrap(batch)
+        errors = 0.5 * (backup[:, None] - self.value.weight).square()
+        return times((self.value.kernel(batch.obs) * errors).sum(1), batch.rho, batch.weight)

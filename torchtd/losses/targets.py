@@ -1,0 +1,106 @@
+"""What to predict: how a network's outputs give the prediction at S and the bootstrap at S′."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from torchtd.policies import Policy, greedy
+from torchtd.transition import Successor, Transition
+
+Step = Transition | Successor
+
+
+class Target:
+    """The interface of a target. As it stands it selects action values."""
+
+    action_values: ClassVar[bool] = True
+
+    def select(self, outputs: Tensor, action: Tensor | None, rows: int) -> Tensor:
+        """The `[B]` predictions among a network's outputs."""
+        if action is None:
+            raise ValueError(f"the {type(self).__name__} target needs the batch's actions")
+        if outputs.dim() != 2 or outputs.shape[0] != rows:
+            raise ValueError(
+                f"an action-value module must return [{rows}, actions], not {list(outputs.shape)}"
+            )
+        return outputs.gather(1, action.long()[:, None])[:, 0]
+
+    def next_value(self, outputs: Tensor, online: Tensor, step: Step) -> Tensor:
+        """The value of S′. `outputs` are the target network's, if any; `online` never are."""
+        raise NotImplementedError
+
+    def ratio(self, step: Step) -> Tensor | None:
+        """The importance ratio that one TD error needs, if any."""
+        return None
+
+
+@dataclass(frozen=True)
+class StateValue(Target):
+    """v(S) bootstraps from v(S′), and the error is weighted by ρ."""
+
+    action_values: ClassVar[bool] = False
+
+    def select(self, outputs: Tensor, action: Tensor | None, rows: int) -> Tensor:
+        if outputs.shape not in ((rows,), (rows, 1)):
+            raise ValueError(
+                f"a state-value module must return [{rows}] or [{rows}, 1], not "
+                f"{list(outputs.shape)}. For action values, pass a target such as Greedy()"
+            )
+        return outputs.reshape(rows)
+
+    def next_value(self, outputs: Tensor, online: Tensor, step: Step) -> Tensor:
+        return self.select(outputs, None, step.reward.shape[0])
+
+    def ratio(self, step: Step) -> Tensor | None:
+        return step.rho
+
+
+@dataclass(frozen=True)
+class Sarsa(Target):
+    """q(S,A) bootstraps from q(S′,A′). Off-policy, the error is weighted by the ratio of A′."""
+
+    def next_value(self, outputs: Tensor, online: Tensor, step: Step) -> Tensor:
+        if step.next_action is None:
+            raise ValueError("the Sarsa target needs the batch's next_action")
+        return self.select(outputs, step.next_action, step.reward.shape[0])
+
+    def ratio(self, step: Step) -> Tensor | None:
+        if step.next_rho is None:
+            return None
+        return torch.where(step.discount == 0, 1, step.next_rho)
+
+
+@dataclass(frozen=True)
+class Expected(Target):
+    """q(S,A) bootstraps from Σ π(a|S′) q(S′,a).
+
+    Args:
+        policy: π as a function of the action values; it receives no gradient. If left out,
+            π is the batch's `next_policy`.
+        double: `policy` reads the trained network, while the target network gives the values.
+    """
+
+    policy: Policy | None = None
+    double: bool = False
+
+    def next_value(self, outputs: Tensor, online: Tensor, step: Step) -> Tensor:
+        policy = step.next_policy
+        if self.policy is not None:
+            policy = self.policy((online if self.double else outputs).detach())
+        if policy is None:
+            raise ValueError("the Expected target needs a policy, or the batch's next_policy")
+        if policy.shape != outputs.shape:
+            raise ValueError(
+                f"the next policy has shape {list(policy.shape)}, but the action values "
+                f"have {list(outputs.shape)}"
+            )
+        return (policy * outputs).sum(-1)
+
+
+@dataclass(frozen=True)
+class Greedy(Expected):
+    """q(S,A) bootstraps from max q(S′,·). Actions that tie share the gradient equally."""
+
+    policy: Policy | None = greedy

@@ -1,0 +1,137 @@
+"""Backward-view eligibility traces, for any network."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchtd.functional import Scalar, call_with, per_row, require_range, times
+from torchtd.losses import cuts
+from torchtd.losses.base import Eligibility, Loss
+from torchtd.losses.gradient_td import GradientTD, StreamingTDRC
+from torchtd.nets import Tangent
+from torchtd.transition import Transition
+from torchtd.trees import Tree, tree_map
+
+
+def accumulate(
+    carried: Any, increment: Any, batch: Transition, c: Tensor, action_values: bool
+) -> tuple[Any, Any]:
+    """One step of z ← γcz + increment, on a tree of `[B, ...]` tensors.
+
+    For action values c belongs to this step's action; for state values, to the one before.
+    Returns z and what to carry to the next step, already discounted.
+    """
+    entering, leaving = (c, batch.discount) if action_values else (None, c * batch.discount)
+    if batch.first is not None:
+        entering = times((batch.first == 0).to(c.dtype), entering)
+    if entering is not None:
+        carried = tree_map(lambda old: per_row(entering, old), carried)
+    z = tree_map(torch.add, carried, increment)
+    return z, tree_map(lambda new: per_row(leaving, new), z)
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Accumulating traces with decay λ (Sutton & Barto, chapter 12), one per row of the batch.
+
+    A trace stands for the decayed sum of a network's past outputs, linearised about the
+    weights that gave them: offset + ⟨z, θ⟩. Its gradient is z. Its value is z·h exactly for a
+    linear h, and right to first order for any other.
+
+    Args:
+        lam: λ.
+        cut: a function from `torchtd.losses.cuts`.
+    """
+
+    lam: Scalar
+    cut: cuts.Cut = cuts.importance
+
+    def __post_init__(self) -> None:
+        unbounded = self.cut is cuts.action_dependent
+        require_range("lam", self.lam, 0, float("inf") if unbounded else 1)
+
+    def check(self, loss: Loss) -> None:
+        name = type(loss).__name__
+        if not loss.traced:
+            raise ValueError(f"{name} has no form with eligibility traces")
+        if isinstance(loss, GradientTD):
+            if isinstance(loss.aux, Tangent):
+                raise ValueError("the exact nonlinear rules have no form with eligibility traces")
+            if self.cut is not cuts.importance and not isinstance(loss, StreamingTDRC):
+                raise ValueError(f"{name}'s correction holds for importance-sampled traces only")
+
+    def initial_state(self, loss: Loss, batch: Transition) -> Tree:
+        rows = len(batch.reward)
+        state: Tree = {}
+        for name in loss.traced:
+            weights = _weights(loss, name)
+            state[name] = {"z": {key: p.new_zeros(rows, *p.shape) for key, p in weights.items()}}
+            if name != "value":
+                state[name]["offset"] = torch.zeros_like(batch.discount)
+        return state
+
+    def advance(self, state: Tree, batch: Transition, loss: Loss) -> tuple[Eligibility, Tree]:
+        """Add this step to the traces. Returns them, for the rule, and the next state."""
+        now, carried = {}, {}
+        for name in loss.traced:
+            cut = cuts.uncorrected if name == "behavior_aux" else self.cut
+            increment = _linearise(loss, name, batch)
+            if batch.weight is not None:
+                increment = tree_map(lambda x: per_row(batch.weight, x), increment)
+            now[name], carried[name] = accumulate(
+                state[name], increment, batch, cut(self.lam, batch), loss.target.action_values
+            )
+        return Traced(self.lam, loss, now), carried
+
+
+@dataclass(frozen=True)
+class Traced:
+    """The traces of one step; see `Eligibility`."""
+
+    lam: Scalar
+    loss: Loss
+    traces: Tree
+
+    def __call__(self, name: str, output: Tensor) -> Tensor:
+        trace = self.traces[name]
+        product = _dot(trace["z"], _weights(self.loss, name))
+        if isinstance(self.loss, StreamingTDRC):
+            product = product - product.detach()
+        return product + trace["offset"] if "offset" in trace else product
+
+
+def _weights(loss: Loss, name: str) -> dict[str, Tensor]:
+    return loss.value_parameters() if name == "value" else loss.aux_parameters()
+
+
+def _dot(z: dict[str, Tensor], weights: dict[str, Tensor]) -> Tensor:
+    first, *rest = ((z[key] * weights[key]).reshape(len(z[key]), -1).sum(1) for key in z)
+    return sum(rest, first)
+
+
+def _linearise(loss: Any, name: str, batch: Transition) -> Tree:
+    """Each row's gradient of v or h, and for h the offset that completes its tangent."""
+
+    def output(weights: dict[str, Tensor], row: dict[str, Tensor]) -> Tensor:
+        obs, action = row["obs"][None], row["action"][None] if "action" in row else None
+        if name == "value":
+            return call_with(loss, weights, loss.predict, obs, action)[0]  # type: ignore[no-any-return]
+        return call_with(loss, weights, loss.predict_both, obs, action)[1][0]  # type: ignore[no-any-return]
+
+    weights = tree_map(Tensor.detach, _weights(loss, name))
+    rows = {key: x for key, x in batch.tensors().items() if key in ("obs", "action")}
+    differentiate = torch.func.grad_and_value(output)
+    with torch.no_grad():
+        if len(batch.reward) == 1:  # One stream needs no vmap, which some networks cannot take.
+            z, outputs = differentiate(weights, tree_map(lambda x: x[0], rows))
+            z, outputs = tree_map(lambda x: x[None], z), outputs[None]
+        else:
+            z, outputs = torch.func.vmap(differentiate, (None, 0), randomness="different")(
+                weights, rows
+            )
+    if name == "value":
+        return {"z": z}
+    as_made = isinstance(loss, StreamingTDRC)
+    return {"z": z, "offset": outputs if as_made else outputs - _dot(z, weights)}

@@ -1,0 +1,117 @@
+"""Networks with hidden layers."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from torchtd.errors import InputError, unknown
+from torchtd.nets.linear import flat_size
+
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "relu": nn.ReLU,
+    "leaky_relu": nn.LeakyReLU,
+    "tanh": nn.Tanh,
+}
+
+
+class MLP(nn.Module):
+    """A multilayer perceptron on flattened observations.
+
+    Args:
+        hidden: the widths of the hidden layers.
+        activation: `relu`, `leaky_relu` or `tanh`.
+        layer_norm: normalise each layer before its activation, with no learned scale.
+        sparsity: start with this share of each unit's weights, and all biases, at zero
+            (Elsayed, Vasan & Mahmood 2024).
+    """
+
+    def __init__(
+        self,
+        obs_shape: int | Sequence[int],
+        num_outputs: int = 1,
+        hidden: Sequence[int] = (64, 64),
+        activation: str = "relu",
+        layer_norm: bool = False,
+        sparsity: float = 0.0,
+    ) -> None:
+        super().__init__()
+        widths = [flat_size(obs_shape), *hidden]
+        self.trunk = nn.Sequential()
+        for inputs, outputs in pairwise(widths):
+            self.trunk.append(nn.Linear(inputs, outputs))
+            self.trunk.extend(_nonlinearity([outputs], activation, layer_norm))
+        self.head = nn.Linear(widths[-1], num_outputs)
+        self.hidden_size = widths[-1]
+        _sparsify(self, sparsity)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return self.forward_with_hidden(obs)[0]
+
+    def forward_with_hidden(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        """The outputs, and the last hidden layer for an `AuxHead`."""
+        hidden = self.trunk(obs.flatten(1))
+        return self.head(hidden), hidden
+
+
+class Conv(nn.Module):
+    """One convolution and an `MLP`, for `[height, width, channels]` images as Gymnasium's are.
+
+    The defaults are the network of MinAtar (Young & Tian 2019).
+    """
+
+    def __init__(
+        self,
+        obs_shape: Sequence[int],
+        num_outputs: int = 1,
+        channels: int = 16,
+        kernel_size: int = 3,
+        hidden: Sequence[int] = (128,),
+        activation: str = "relu",
+        layer_norm: bool = False,
+        sparsity: float = 0.0,
+    ) -> None:
+        super().__init__()
+        if len(obs_shape) != 3 or min(obs_shape[:2]) < kernel_size:
+            raise InputError(
+                f"a conv net needs [height, width, channels] images of at least {kernel_size} "
+                f"pixels a side, but observations have shape {list(obs_shape)}"
+            )
+        height, width, depth = obs_shape
+        shape = [height - kernel_size + 1, width - kernel_size + 1, channels]
+        self.kernel_size = kernel_size
+        # A linear map on patches: many runs then share one batched product.
+        self.filters = nn.Sequential(
+            nn.Linear(kernel_size**2 * depth, channels),
+            *_nonlinearity(shape, activation, layer_norm),
+        )
+        _sparsify(self.filters, sparsity)
+        self.mlp = MLP(shape, num_outputs, hidden, activation, layer_norm, sparsity)
+        self.hidden_size = self.mlp.hidden_size
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return self.forward_with_hidden(obs)[0]
+
+    def forward_with_hidden(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        patches = obs.unfold(1, self.kernel_size, 1).unfold(2, self.kernel_size, 1).flatten(3)
+        return self.mlp.forward_with_hidden(self.filters(patches))
+
+
+def _nonlinearity(shape: list[int], activation: str, layer_norm: bool) -> list[nn.Module]:
+    if activation not in ACTIVATIONS:
+        raise unknown("activation", activation, ACTIVATIONS)
+    norm = [nn.LayerNorm(shape, elementwise_affine=False)] if layer_norm else []
+    return [*norm, ACTIVATIONS[activation]()]
+
+
+@torch.no_grad()
+def _sparsify(network: nn.Module, sparsity: float) -> None:
+    if not sparsity:
+        return
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear):
+            zeros = min(math.ceil(sparsity * layer.in_features), layer.in_features - 1)
+            layer.weight.scatter_(1, torch.rand(layer.weight.shape).argsort(1)[:, :zeros], 0)
+            layer.bias.zero_()

@@ -1,0 +1,111 @@
+"""The batch that every loss reads."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+class Successor(NamedTuple):
+    """A second outcome from the same state, drawn independently of the first.
+
+    For state values the action is drawn again too, and `rho` is its ratio.
+    """
+
+    reward: Tensor
+    discount: Tensor
+    next_obs: Tensor
+    rho: Tensor | None = None
+    next_action: Tensor | None = None
+    next_rho: Tensor | None = None
+    next_policy: Tensor | None = None
+
+
+class Transition(NamedTuple):
+    """B steps of experience. Every field has shape `[B]` unless it says otherwise.
+
+    Attributes:
+        obs: S, `[B, ...]`.
+        reward: R.
+        discount: γ, or 0 where the episode terminated. A time limit is not a termination:
+            keep γ, and give the episode's final observation as `next_obs`.
+        next_obs: S′, `[B, ...]`. It must be finite even where `discount` is 0.
+        rho: π(A|S) / b(A|S). Leave it out on-policy.
+        action: A, as an index. Needed for action values.
+        next_action: A′, for the Sarsa target.
+        next_rho: the ratio of A′, for the Sarsa target off-policy.
+        next_policy: π(·|S′), `[B, actions]`, for the expected target.
+        target_prob: π(A|S), for the tree-backup and ABTD traces.
+        behavior_prob: b(A|S), from which a replay memory renews the ratios.
+        weight: how much each row counts.
+        interest: I, for emphasis. 1 if left out.
+        first: true on an episode's first step, where traces restart. Needed only if
+            episodes can be truncated, since `discount` already shows a termination.
+        second: another successor, for the residual gradient.
+    """
+
+    obs: Tensor
+    reward: Tensor
+    discount: Tensor
+    next_obs: Tensor
+    rho: Tensor | None = None
+    action: Tensor | None = None
+    next_action: Tensor | None = None
+    next_rho: Tensor | None = None
+    next_policy: Tensor | None = None
+    target_prob: Tensor | None = None
+    behavior_prob: Tensor | None = None
+    weight: Tensor | None = None
+    interest: Tensor | None = None
+    first: Tensor | None = None
+    second: Successor | None = None
+
+    def tensors(self) -> dict[str, Tensor]:
+        """The fields that are set, by name, without `second`."""
+        return {name: x for name, x in self._asdict().items() if isinstance(x, Tensor)}
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Transition":
+        """Apply `function` to every tensor, as in `batch.map(lambda x: x.to("cuda"))`."""
+        second = self.second and Successor._make(
+            None if x is None else function(x) for x in self.second
+        )
+        return Transition(**{k: function(x) for k, x in self.tensors().items()}, second=second)
+
+    def map_obs(self, function: Callable[[Tensor], Tensor]) -> "Transition":
+        """Apply `function` to the observations alone."""
+        second = self.second and self.second._replace(next_obs=function(self.second.next_obs))
+        return self._replace(
+            obs=function(self.obs), next_obs=function(self.next_obs), second=second
+        )
+
+    def check(self) -> None:
+        """Raise on any shape that would otherwise broadcast into a wrong update."""
+        if not isinstance(self.obs, Tensor) or self.obs.dim() == 0 or not self.obs.shape[0]:
+            raise ValueError("obs must be a tensor of shape [B, ...] with at least one row")
+        _check_fields(self, self.obs.shape, "")
+        if self.second is not None:
+            _check_fields(self.second, self.obs.shape, "second.")
+
+
+def _check_fields(step: Transition | Successor, obs_shape: tuple[int, ...], prefix: str) -> None:
+    rows = obs_shape[:1]
+    for name, x in zip(step._fields, step, strict=True):
+        if x is None or name == "second":
+            continue
+        if not isinstance(x, Tensor):
+            raise TypeError(
+                f"{prefix}{name} must be a tensor with one row per sample, not {type(x).__name__}"
+            )
+        expected = obs_shape if name in ("obs", "next_obs") else rows
+        if name == "next_policy":
+            expected = (*rows, *x.shape[-1:])
+        if x.shape != expected:
+            raise ValueError(
+                f"{prefix}{name} has shape {list(x.shape)}, but obs of shape "
+                f"{list(obs_shape)} calls for {list(expected)}"
+            )
+    if not step.discount.is_floating_point():
+        raise TypeError(
+            f"{prefix}discount has dtype {step.discount.dtype}. It is not a done flag: "
+            "pass gamma * ~terminated, as floats"
+        )
