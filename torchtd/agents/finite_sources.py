@@ -13,7 +13,7 @@ from torchtd.exact.mdp import Array
 from torchtd.losses import Loss, Trace
 from torchtd.losses.cuts import Cut
 from torchtd.transition import Successor, Transition
-from torchtd.trees import Tree
+from torchtd.trees import Tree, choose
 
 
 class Sampled:
@@ -42,33 +42,34 @@ class Sampled:
         self.draws = {"env": 1, "reset": 1, "second": int(second)}
 
     def start(self, now: Moment, values: Values) -> Tree:
-        state = {"at": self._restart(now)}
-        return state | ({"first": self.features.new_ones(())} if self.truncates else {})
+        uniform = now.noise["reset"][0]
+        at = self.starts.draw(torch.zeros_like(uniform), uniform)["state"]
+        state = {"at": at, "obs": lookup(now.given.get("features", self.features), at)}
+        return state | ({"first": torch.ones_like(at)} if self.truncates else {})
 
     def step(self, state: Tree, now: Moment, values: Values) -> tuple[Transition, Tensor, Tree]:
-        features, at = now.given.get("features", self.features), state["at"]
+        features = now.given.get("features", self.features)
 
         def draw(purpose: str) -> tuple[Successor, dict[str, Tensor]]:
-            drawn = self.outcomes.draw(at, now.noise[purpose][0])
+            drawn = self.outcomes.draw(state["at"], now.noise[purpose][0])
             fields = drawn["reward"], drawn["discount"], lookup(features, drawn["state"])
             return Successor(*(x[None] for x in (*fields, drawn["rho"]))), drawn
 
         successor, drawn = draw("env")
         batch = Transition(
-            lookup(features, at)[None],
+            state["obs"][None],
             *successor[:4],
             target_prob=drawn["target_prob"][None],
-            interest=lookup(self.interest, at)[None],
+            interest=lookup(self.interest, state["at"])[None],
             first=state["first"][None] if self.truncates else None,
             second=draw("second")[0] if self.draws["second"] else None,
         )
-        ended, at = drawn["ended"] > 0, drawn["state"]
-        state = {"at": torch.where(ended, self._restart(now), at) if self.episodic else at}
-        return batch, ended, state | ({"first": drawn["ended"]} if self.truncates else {})
-
-    def _restart(self, now: Moment) -> Tensor:
-        uniform = now.noise["reset"][0]
-        return self.starts.draw(torch.zeros_like(uniform), uniform)["state"]
+        ended, onward = drawn["ended"] > 0, {"at": drawn["state"], "obs": successor.next_obs[0]}
+        if self.truncates:
+            onward["first"] = torch.zeros_like(drawn["state"])
+        if self.episodic:
+            onward = choose(ended, self.start(now, values), onward)
+        return batch, ended, onward
 
 
 class Sweep:

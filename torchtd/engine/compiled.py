@@ -10,6 +10,8 @@ import logging
 import os
 import platform
 import shutil
+import subprocess
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Sequence
@@ -51,8 +53,7 @@ class CompiledLoop:
         try:
             self.run, self.concurrent = _load(folder, self.device, copies)
         except (OSError, RuntimeError):
-            if self.device.type == "cpu" and not shutil.which(os.environ.get("CXX", "c++")):
-                raise RuntimeError("no C++ compiler was found") from None
+            _compiler()
             log.info("Compiling; later commands will reuse the result.")
             with warnings.catch_warnings(action="ignore"), torch.no_grad():
                 _build(self._loop(graph, flat, inputs), inputs, folder, -1 in step.axes)
@@ -172,13 +173,15 @@ def _simplify(
 
 
 def _is_wide(value: Tensor, runs: int) -> bool:
-    return runs in value.shape and value.numel() > runs
+    return runs in value.shape and value.numel() > runs and value.is_floating_point()
 
 
 def _reused(node: fx.Node) -> bool:
-    """Whether more than one computation reads the node, directly or through views."""
+    """Whether the node is an output or has several readers, directly or through views."""
 
     def readers(node: fx.Node) -> int:
+        if any(user.op == "output" for user in node.users):
+            return 2
         return sum(readers(u) if getattr(u.target, "is_view", False) else 1 for u in node.users)
 
     return readers(node) > 1
@@ -204,12 +207,14 @@ def _build(loop: fx.GraphModule, inputs: list[Tensor], folder: Path, runs_last: 
     from torch._inductor import aot_compile
     from torch._inductor.package import package_aoti
 
-    options = {
+    options: dict[str, Any] = {
         "aot_inductor.package": True,
         "cpp.threads": 1,
         # Compute a shared value once, and not again inside each loop that reads it.
         "realize_reads_threshold": 0,
     }
+    if flags := _compiler_flags():
+        options["cpp.march"] = " ".join(["native", *flags])
     if runs_last:
         options["unroll_reductions_threshold"] = SHORT_SUM + 1
         options["cpp.enable_tiling_heuristics"] = False
@@ -229,6 +234,21 @@ def _build(loop: fx.GraphModule, inputs: list[Tensor], folder: Path, runs_last: 
         shutil.rmtree(folder, ignore_errors=True)
         with suppress(OSError):  # Another command may have just stored the same code.
             draft.rename(folder)
+
+
+def _compiler_flags() -> list[str]:
+    """Those that this compiler takes, of: integers that wrap, as the random streams need, and
+    whole-register copies, without which each load of a vector of integers stalls."""
+    wanted = ("-fwrapv", "-mmove-max=256", "-mstore-max=256")
+    command = [_compiler(), "-march=native", "-Werror", "-fsyntax-only", "-x", "c++", os.devnull]
+    return [f for f in wanted if not subprocess.run([*command, f], capture_output=True).returncode]
+
+
+def _compiler() -> str:
+    found = shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++"))
+    if not found:
+        raise RuntimeError("no C++ compiler was found")
+    return found
 
 
 Run = Callable[[list[Tensor]], list[Tensor]]

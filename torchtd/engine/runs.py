@@ -134,7 +134,7 @@ class Runs:
             block = self.count
         workers = min(engine.workers, math.ceil(self.count / block))
         self.engine = Engine(True, workers, block)
-        self._arrange(program, flat, tables, runs_last=small and block >= _LANES)
+        self._arrange(program, flat, tables, runs_last=small and block >= _LANES and not tables)
         self._loop = CompiledLoop(self._step, self._blocks[0], workers)
         self._pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torchtd.errors import InputError
 from torchtd.exact.mdp import Array
+from torchtd.functional import per_row
 
 MAX_ROWS = 2**24
 _SHORT = 16
@@ -22,7 +23,7 @@ def lookup(table: Tensor, index: Tensor) -> Tensor:
     if len(table) > _SHORT:
         return table[index.long()[None]][0]
     rows = torch.arange(len(table), dtype=index.dtype, device=index.device)
-    return torch.where((rows == index).view(-1, *[1] * (table.dim() - 1)), table, 0).sum(0)
+    return per_row((rows == index).to(table.dtype), table).sum(0)
 
 
 def column(values: Array, like: Tensor) -> Tensor:
