@@ -24,8 +24,8 @@
     algo.aux: network
     algo.aux_lr_ratio: 1
     algo.reward_lr_ratio: 1
-    algo.usage_kappa: 0.002
-    algo.usage_initial: 20
+    algo.usage_kappa: 0.01
+    algo.usage_initial: 10
     algo.behavior: epsilon_greedy
     algo.policy: behavior
     algo.epsilon: 0

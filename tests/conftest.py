@@ -1,5 +1,6 @@
 import itertools
 import json
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,10 @@ import torch
 from hypothesis import settings
 
 from torchtd import train as command
+from torchtd.experiment.command_line import run_hydra
+from torchtd.experiment.defaults import resolve
+from torchtd.experiment.population import Population
+from torchtd.experiment.settings import flatten, grid
 
 settings.register_profile("quick", max_examples=15, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -60,3 +65,22 @@ def float64():
     torch.set_default_dtype(torch.float64)
     yield
     torch.set_default_dtype(torch.float32)
+
+
+@pytest.fixture
+def population():
+    """The runs that a command would train, built but not started."""
+
+    def build(words):
+        configs = []
+        run_hydra("config", words.split(), configs.append)
+        return Population(grid(resolve(flatten(configs[0]))))
+
+    return build
+
+
+@pytest.fixture(autouse=True)
+def _log_reaches_caplog():
+    logger = logging.getLogger("torchtd")
+    logger.handlers, logger.propagate = [logging.NullHandler()], True
+    logger.setLevel(logging.INFO)

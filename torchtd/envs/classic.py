@@ -35,7 +35,7 @@ class CartPole(Task):
 
     ANGLE, TRACK = math.radians(12), 2.4
     spaces = Spaces(2, -np.array([TRACK, 3, ANGLE, 3.5]), np.array([TRACK, 3, ANGLE, 3.5]))
-    reset_draws = 4
+    reset_draws, bounded = 4, False
 
     def reset(self, uniform: Tensor) -> Tensor:
         return 0.1 * uniform - 0.05

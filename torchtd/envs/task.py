@@ -36,6 +36,8 @@ class Task:
     spaces: Spaces
     reset_draws: int
     step_draws = 0
+    bounded = True
+    """Whether observations stay within the bounds of `spaces`."""
 
     def reset(self, uniform: Tensor) -> Tensor:
         raise NotImplementedError

@@ -227,7 +227,7 @@ def _check_outcomes(outcomes: Outcomes, states: Sequence[str], actions: Sequence
 def _array(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:
     """A finite float copy of `values`, of `shape`, in which −1 stands for any size."""
     try:
-        array = np.array(values, float)
+        array = np.asarray(values, float).copy()
     except (TypeError, ValueError):
         raise InputError(f"{name} must be numbers, in rows of equal length") from None
     sizes = zip(shape, array.shape, strict=False)

@@ -42,7 +42,7 @@ def forecasts(
         key = tuple(x for name, x in s.params.items() if not name.startswith(_STEP_SIZE_ALONE))
         if key not in known:
             assert problem.chain
-            method = _method(s, problem)
+            method = method_of(s, problem)
             known[key] = [expected_update(problem.chain, x, method) for x in tables]
         found.append(_forecast(s, known[key]))
     return found
@@ -53,7 +53,7 @@ def _covered(s: Setting) -> bool:
     return not changed and s["algo.rule"] != "streaming_tdrc"
 
 
-def _method(s: Setting, problem: Problem) -> Method:
+def method_of(s: Setting, problem: Problem) -> Method:
     assert problem.chain
     rule = "averager" if s["net.name"] == "averager" else s["algo.rule"]
     return Method(

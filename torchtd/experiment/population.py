@@ -1,6 +1,7 @@
 """The runs of one batch of settings: built, advanced and measured together."""
 
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -112,13 +113,21 @@ class Population:
         engine = {"compiled": self.runs.engine.compiled, "block": self.runs.engine.block}
         return {"state": self.runs.snapshot(), "environments": environments, "engine": engine}
 
+    def first_run(self) -> tuple[Tree, Tree]:
+        """The first run's state and given values, as the program takes them."""
+        try:
+            state, given = self._initial(self.settings[:1], self.seeds[:1])
+        except (RuntimeError, TypeError, IndexError) as error:
+            raise InputError(f"A trial step failed: {headline(error)}") from error
+        return tree_map(itemgetter(0), state), tree_map(itemgetter(0), given)
+
     def close(self) -> None:
         if self.gym:
             self.gym.close()
 
     def _try_one_run(self) -> int:
         """Show up a faulty network early, and estimate a run's memory."""
-        state, given = tree_map(lambda x: x[0], dict(enumerate(self._initial_of_one()))).values()
+        state, given = self.first_run()
         tables = find_tables(self.program, state, given)
         sizes = [size_in_bytes(leaf) for leaf in leaves(state)]
         in_place = sum(sizes[i] for i in tables)
@@ -129,12 +138,6 @@ class Population:
         activations = 0 if self.representation.sparse else 8 * rows * (units + 4)
         working = 5 * (sum(sizes) - in_place) + activations * self.like.element_size()
         return 2 * in_place + working + 2 * size_in_bytes(given)
-
-    def _initial_of_one(self) -> tuple[Tree, Tree]:
-        try:
-            return self._initial(self.settings[:1], self.seeds[:1])
-        except (RuntimeError, TypeError, IndexError) as error:
-            raise InputError(f"A trial step failed: {headline(error)}") from error
 
     def _initial(self, settings: list[Setting], seeds: range) -> tuple[Tree, Tree]:
         like = self.like

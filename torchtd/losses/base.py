@@ -54,7 +54,8 @@ class Loss(nn.Module):
         if target_network is not None:
             if set(map(id, target_network.parameters())) & set(map(id, value.parameters())):
                 raise ValueError("target_network shares parameters with value: pass a deepcopy")
-            target_network.requires_grad_(False)
+            for parameter in trainable(target_network).values():
+                parameter.requires_grad_(False)
         elif getattr(target, "double", False):
             raise ValueError("double Q-learning needs a target_network")
 

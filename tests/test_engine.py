@@ -1,0 +1,224 @@
+"""Random streams, optimizers, batching and compiling."""
+
+import logging
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import torchtd
+from torchtd.agents.optimizer import OPTIMIZERS, Optimizer
+from torchtd.engine import Engine, compiled
+from torchtd.engine.program import commit
+from torchtd.engine.streams import threefry, uniforms
+from torchtd.envs.sampling import Categorical
+from torchtd.experiment.command_line import options
+from torchtd.trees import Write, leaves, tree_map
+
+
+@pytest.mark.parametrize(
+    ("rounds", "word", "expected"),
+    [
+        (13, 0, (0x9D1C5EC6, 0x8BD50731)),
+        (20, 0, (0x6B200159, 0x99BA4EFE)),
+        (20, -1, (0x1CB996FC, 0xBB002BE7)),
+    ],
+)
+def test_threefry_gives_random123s_known_answers(rounds, word, expected):
+    x = torch.tensor(word, dtype=torch.int32)
+    assert tuple(int(y) % 2**32 for y in threefry((x, word), (x, x), rounds)) == expected
+
+
+def test_streams_are_uniform_and_unrelated():
+    steps, zero = torch.arange(50_000, dtype=torch.int32), torch.zeros(1, dtype=torch.int32)
+    streams = torch.cat([
+        uniforms(zero, steps, "env", 5),
+        uniforms(zero + 1, steps, "env", 1),
+        uniforms(zero, steps + 1, "env", 1),
+        uniforms(zero, steps, "action", 1),
+        uniforms(steps + 2, zero, "env", 1),
+    ])  # fmt: skip
+    assert min(stats.kstest(stream, "uniform").pvalue for stream in streams) > 1e-3
+    assert (torch.corrcoef(streams) - torch.eye(9)).abs().max() < 0.02
+    assert torch.equal(uniforms(zero, steps, "env", 2), streams[:2])
+
+
+@given(st.lists(st.integers(1, 12), min_size=1, max_size=5), st.integers(0, 99))
+def test_categorical_draws_have_the_given_probabilities(sizes, seed):
+    rng = np.random.default_rng(seed)
+    group = np.repeat(range(len(sizes)), sizes)
+    prob = np.concatenate([rng.dirichlet(np.ones(size)) for size in sizes])
+    table = Categorical(group, prob, {"entry": np.arange(len(prob))}, torch.zeros(()))
+    draw = torch.func.vmap(table.draw, (None, 0))
+    for g in range(len(sizes)):
+        entries = draw(torch.tensor(float(g)), torch.arange(2000) / 2000)["entry"].long()
+        assert_allclose(np.bincount(entries, minlength=len(prob)) / 2000, prob * (group == g), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "extra"),
+    [
+        ("sgd", {}),
+        ("sgd", {"momentum": 0.9, "nesterov": True, "weight_decay": 0.1}),
+        ("sgd", {"momentum": 0.9, "dampening": 0.3}),
+        ("adam", {"amsgrad": True, "weight_decay": 0.1, "betas": (0.5, 0.6)}),
+        ("adam", {"weight_decay": 0.1, "decoupled_weight_decay": True}),
+        ("adagrad", {"lr_decay": 0.1, "initial_accumulator_value": 0.5, "weight_decay": 0.1}),
+        ("rmsprop", {}),
+        ("rmsprop", {"centered": True, "momentum": 0.5, "weight_decay": 0.1}),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_a_batch_of_optimizers_steps_as_the_stock_ones_do(float64, name, extra):
+    ours, lrs = Optimizer(name, **extra), torch.tensor([0.01, 0.3])
+    weights = {"w": torch.randn(2, 3)}
+    plain = [w.clone() for w in weights["w"]]
+    stock = [OPTIMIZERS[name]([w], lr=lr.item(), **extra) for w, lr in zip(plain, lrs, strict=True)]
+    state = torch.func.vmap(ours.initial_state)(weights)
+    for gradients in torch.randn(6, 2, 3):
+        weights, state = torch.func.vmap(ours.step)(weights, {"w": gradients}, state, {"w": lrs})
+        for w, gradient, optimizer in zip(plain, gradients, stock, strict=True):
+            w.grad = gradient
+            optimizer.step()
+        assert_allclose(weights["w"], torch.stack(plain), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "algo=tdrc env=collision algo.lam={}",
+        "algo=etd env=random_walk net=mlp optim=adam algo.emphasis_beta={}",
+        "algo=qrc env=cartpole net.hidden=[4] algo.learning_starts=5 eval.max_steps=9 algo.epsilon={}",
+        "algo=sarsa env=maze optim.momentum={}",
+    ],
+)
+def test_a_run_in_a_grid_is_that_run_alone(train, words):
+    common = "steps=30 eval_every=15 dtype=float64"
+    grid = train(f"{words.format('[0,0.5]')} optim.lr=[0.01,0.02] num_seeds=3 {common}")
+    for index, (value, lr) in ((1, (0, 0.02)), (2, (0.5, 0.01))):
+        params = grid.summary["settings"][index]["params"]
+        if list(params).index("optim.lr") == 0:
+            index = 3 - index
+        alone = train(f"{words.format(value)} optim.lr={lr} seed=2 {common}").metrics
+        for name in alone.keys() - {"step"}:
+            assert_allclose(grid.metrics[name][index, 2], alone[name][0, 0], atol=1e-10)
+
+
+@pytest.mark.parametrize("net", ["linear", "mlp"])
+def test_an_overflow_is_counted_and_leaves_the_rest_untouched(train, net):
+    words = f"algo=td env=random_walk net={net} steps=60 num_seeds=4"
+    mixed, sound = train(f"{words} optim.lr=[0.01,1e30]"), train(f"{words} optim.lr=[0.01,0.02]")
+    assert_array_equal(mixed.metrics["rmsve"][0], sound.metrics["rmsve"][0])
+    assert [s["diverged"] for s in mixed.summary["settings"]] == [0, 4]
+    assert mixed.summary["settings"][1]["final"]["rmsve"]["mean"] is None
+
+
+def test_a_budget_in_episodes_stops_each_run_at_its_own_step(train):
+    by_episodes = train("algo=td env=a_split episodes=6 num_seeds=3").metrics
+    assert_array_equal(by_episodes["w1"], train("algo=td env=a_split steps=12 eval_every=2 num_seeds=3").metrics["w1"])
+    many, one = (train(f"algo=sarsa env=maze episodes=4 {w}").metrics for w in ("num_seeds=4", "seed=3"))
+    assert_array_equal(many["episode_length"][0, 3], one["episode_length"][0, 0])
+    assert len(set(many["episode_length"][0, :, 1])) > 1
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "algo=tdc env=baird num_seeds=70 optim.lr=[0.005,0.001]",
+        "algo=tdrc env=collision algo.lam=0.5 algo.emphasis=true optim=adagrad",
+        "algo=sarsa env=mountain_car num_seeds=3 algo.explore_steps=40 eval.episodes=0",
+        "algo=dqn env=cartpole net.hidden=[8] num_seeds=3 algo.n=2 algo.replay=20 "
+        "algo.learning_starts=5 algo.target_every=7 algo.explore_steps=40 eval.max_steps=20",
+        "algo=q_learning env=maze num_seeds=3 episodes=3",
+    ],
+)
+def test_compiled_is_eager(train, words):
+    words += " dtype=float64" + " steps=60 eval_every=20" * ("episodes=3" not in words)
+    native, eager = train(f"{words} engine=compiled"), train(f"{words} engine=eager")
+    assert native.summary["engine"] == "compiled"
+    for name, values in eager.metrics.items():
+        assert_allclose(native.metrics[name], values, rtol=1e-8, atol=1e-10)
+
+
+def test_compiled_code_is_reused_until_the_graph_changes(train, monkeypatch, caplog):
+    words = "algo=td env=boyan engine=compiled"
+    train(f"{words} steps=10 net=custom net._target_=networks.plain")
+
+    def refuse(*_):
+        raise RuntimeError("no C++ compiler was found")
+
+    monkeypatch.setattr(compiled, "_compiler", refuse)
+    same = train(f"{words} steps=20 seed=5 optim.lr=0.001 net=custom net._target_=networks.plain")
+    assert same.summary["engine"] == "compiled"
+    monkeypatch.setattr(torch.nn.Tanh, "forward", lambda self, x: x.sin())
+    edited = train(f"{words} steps=10 net=custom net._target_=networks.plain")
+    assert edited.summary["engine"] == "eager"
+    assert "Training eagerly, as compiling failed (RuntimeError: no C++ compiler" in caplog.text
+
+
+def suited(algo):
+    if algo.startswith("differential"):
+        return "env=access_control"
+    return "env=random_walk" if algo not in ("dqn", "qrc", "qrc_lambda") else "env=acrobot"
+
+
+@pytest.mark.parametrize("algo", options("algo"))
+def test_every_algorithm_traces_to_the_step_it_takes_eagerly(population, algo):
+    """The traced graph is what gets compiled. `make reproduce` compiles each one too."""
+    linear = algo in ("lstd", "wis_gtd", "mc_ordinary", "mc_weighted")
+    many = population(f"algo={algo} {suited(algo)} num_seeds=2 {'' if linear else 'net=mlp net.hidden=[3]'}")
+    many.start(Engine(), None)
+    step, (flat,) = many.runs._step, many.runs._blocks
+    graph, constants = compiled.trace(step, flat)
+    for _ in range(4):
+        eager = step(flat)
+        for ours, theirs in zip(graph(*flat, *constants), eager, strict=True):
+            torch.testing.assert_close(ours, tuple(theirs) if isinstance(theirs, Write) else theirs)
+        flat = [*map(commit, flat, eager), *flat[step.num_state :]]
+
+
+@pytest.mark.parametrize("network", ["Branching", "dropout"])
+def test_a_network_that_cannot_be_batched_trains_run_by_run(train, caplog, network):
+    words = f"algo=tdc env=boyan steps=15 net=custom net._target_=networks.{network}"
+    with caplog.at_level(logging.WARNING):
+        three = train(f"{words} num_seeds=3 engine=compiled")
+    assert "run by run" in caplog.text
+    assert three.summary["engine"] == "eager"
+    assert_allclose(three.metrics["rmsve"][0, 2], train(f"{words} seed=2").metrics["rmsve"][0, 0], rtol=1e-5)
+
+
+def test_buffers_and_frozen_layers_are_each_seeds_own_and_stay_put(train):
+    words = "algo=tdrc env=boyan net=custom net._target_=networks.Frozen num_seeds=2"
+    short, long = train(f"{words} steps=1"), train(f"{words} steps=20")
+    for name in ("mix", "frozen.weight"):
+        assert torch.equal(short.weights[0][name], long.weights[0][name])
+        assert not torch.equal(*long.weights[0][name])
+    agent = torchtd.load(long.path, seed=1)
+    assert torch.equal(agent.network.mix, long.weights[0]["mix"][1])
+
+
+@pytest.mark.parametrize(
+    "words", ["algo=htd env=collision algo.lam=0.5 optim=adam", "algo=dqn env=acrobot algo.n=2", "algo=sarsa env=mountain_car"]
+)
+def test_a_step_makes_no_tensor_off_its_device(population, words):
+    """With the default device elsewhere, such a tensor cannot mix with the run's own."""
+    runs = population(words)
+    state, given = runs.first_run()
+    with torch.device("meta"):
+        new = runs.program.advance(state, given, runs.program.noise(given["seed"], state["step"]))
+    devices = tree_map(lambda x: (x.values if isinstance(x, Write) else x).device.type, new)
+    assert set(leaves(devices)) == {"cpu"}
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("engine", ["eager", "compiled"])
+@pytest.mark.parametrize("words", ["algo=tdc env=baird", "algo=qrc env=cartpole algo.learning_starts=5"])
+def test_cuda_agrees_with_the_cpu(train, words, engine):
+    words += " steps=50 eval_every=25 num_seeds=4 dtype=float64"
+    gpu, cpu = train(f"{words} device=cuda engine={engine}"), train(words)
+    assert gpu.summary["engine"] == engine
+    assert_allclose(gpu.metrics["weight_norm"], cpu.metrics["weight_norm"], rtol=1e-8)

@@ -1,0 +1,99 @@
+"""Our problems as Gymnasium environments.
+
+    gymnasium.make("torchtd.envs.registered:torchtd/Maze-v0")
+
+Keyword arguments go to the problem: `gamma` and the like, or `file` for a maze or an MDP.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from torchtd.envs.catalog import FINITE, TASKS
+from torchtd.envs.maze import Maze
+from torchtd.envs.mdp_file import read_mdp
+from torchtd.exact import MDP
+
+_TIME_LIMITS = {"acrobot": 500, "cartpole": 500, "maze": 100}
+
+
+class FiniteEnv(gym.Env[int, int]):
+    """A finite MDP. An action that a state does not offer acts as the first that it does."""
+
+    def __init__(self, make: Callable[..., MDP], **options: Any) -> None:
+        self.mdp = make(**options)
+        self.observation_space = gym.spaces.Discrete(self.mdp.num_states)
+        self.action_space = gym.spaces.Discrete(self.mdp.num_actions)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.state = int(self.np_random.choice(self.mdp.num_states, p=self.mdp.start))
+        return self.state, {}
+
+    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
+        _require_action(self, action)
+        o = self.mdp.outcomes
+        rows = np.arange(*np.searchsorted(o.state, [self.state, self.state + 1]))
+        offered = o.action[rows]
+        rows = rows[offered == (action if action in offered else offered.min())]
+        i = self.np_random.choice(rows, p=o.prob[rows])
+        self.state = int(o.next_state[i])
+        return self.state, float(o.reward[i]), bool(o.terminal[i]), bool(o.truncated[i]), {}
+
+
+class TaskEnv(gym.Env[Any, int]):
+    """A task in tensors, one step at a time."""
+
+    def __init__(self, name: str) -> None:
+        self.task = TASKS[name]()
+        spaces = self.task.spaces
+        low, high = (bound.astype(np.float32) for bound in (spaces.low, spaces.high))
+        if not self.task.bounded:
+            low, high = (np.full_like(low, sign * np.finfo(np.float32).max) for sign in (-1, 1))
+        self.observation_space = gym.spaces.Box(low, high)
+        self.action_space = gym.spaces.Discrete(spaces.num_actions)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.state = self.task.reset(self._draw(self.task.reset_draws))
+        return self._observe(), {}
+
+    def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        _require_action(self, action)
+        noise = self._draw(self.task.step_draws)
+        self.state, reward, terminated = self.task.step(self.state, torch.tensor(action), noise)
+        return self._observe(), float(reward), bool(terminated), False, {}
+
+    def _draw(self, count: int) -> torch.Tensor:
+        return torch.from_numpy(self.np_random.random(count))
+
+    def _observe(self) -> Any:
+        return self.task.observe(self.state).float().numpy()
+
+
+def _require_action(env: gym.Env[Any, int], action: int) -> None:
+    if not env.action_space.contains(action):
+        raise ValueError(f"{action!r} is not in {env.action_space}")
+
+
+def _maze(file: str | None = None, continuing: bool = False) -> MDP:
+    return (Maze.read(file, continuing) if file else Maze.parse(continuing=continuing)).mdp()
+
+
+def gym_id(name: str) -> str:
+    """`random_walk` is `torchtd/RandomWalk-v0`."""
+    return f"torchtd/{name.title().replace('_', '')}-v0"
+
+
+ENVIRONMENTS: dict[str, Any] = {
+    **{name: partial(FiniteEnv, make) for name, make in FINITE.items()},
+    **{name: partial(TaskEnv, name) for name in TASKS},
+    "maze": partial(FiniteEnv, _maze),
+    "file": partial(FiniteEnv, read_mdp),
+}
+for _name, _make in ENVIRONMENTS.items():
+    gym.register(gym_id(_name), _make, max_episode_steps=_TIME_LIMITS.get(_name))
