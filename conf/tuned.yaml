@@ -11,7 +11,6 @@
     device: cpu
     dtype: float32
     env.gamma: 0.99
-    env.time_limit: null
     features.name: own
     features.tiles: 8
     features.order: 3
@@ -65,6 +64,8 @@
   set: {steps: 20000}
 - when: {env: random_walk_1000, net: [mlp, custom, averager]}
   set: {features.name: scaled}
+- when: {env: [maze, mountain_car]}
+  set: {env.time_limit: null}
 - when: {env: maze, env.continuing: false}
   set: {env.time_limit: 100}
 - when: {env: [mountain_car, cartpole, acrobot, gym]}

@@ -120,7 +120,7 @@ def test_an_overflow_is_counted_and_leaves_the_rest_untouched(train, net):
 def test_a_budget_in_episodes_stops_each_run_at_its_own_step(train):
     by_episodes = train("algo=td env=a_split episodes=6 num_seeds=3").metrics
     assert_array_equal(by_episodes["w1"], train("algo=td env=a_split steps=12 eval_every=2 num_seeds=3").metrics["w1"])
-    many, one = (train(f"algo=sarsa env=maze episodes=4 {w}").metrics for w in ("num_seeds=4", "seed=3"))
+    many, one = (train(f"algo=sarsa env=maze episodes=4 algo.epsilon=0.8 {w}").metrics for w in ("num_seeds=4", "seed=3"))
     assert_array_equal(many["episode_length"][0, 3], one["episode_length"][0, 0])
     assert len(set(many["episode_length"][0, :, 1])) > 1
 
@@ -134,6 +134,8 @@ def test_a_budget_in_episodes_stops_each_run_at_its_own_step(train):
         "algo=dqn env=cartpole net.hidden=[8] num_seeds=3 algo.n=2 algo.replay=20 "
         "algo.learning_starts=5 algo.target_every=7 algo.explore_steps=40 eval.max_steps=20",
         "algo=q_learning env=maze num_seeds=3 episodes=3",
+        # Here the observation and the state are one tensor, carried twice.
+        "algo=q_learning env=mountain_car num_seeds=2 algo.replay=9 eval.episodes=0",
     ],
 )
 def test_compiled_is_eager(train, words):

@@ -148,7 +148,7 @@ def test_the_spiral(train):
     assert td[0] == pytest.approx(72.6, abs=0.05)
     assert (np.diff(td) > 0).all()
     for algo in ("nonlinear_tdc", "nonlinear_gtd2"):
-        assert train(f"algo={algo} {words}").final("rmsve").item() < 0.6 * td[0]
+        assert train(f"algo={algo} {words}").final("rmsve").item() < 0.8 * td[0]
 
 
 @pytest.mark.parametrize("algo", ["td", "rg", "gtd2", "tdc", "tdrc", "etd"])

@@ -6,5 +6,5 @@ defaults:
 name: gym
 id: null
 kwargs: {}  # for gymnasium.make, as in +env.kwargs.is_slippery=false
-time_limit: null  # the registered one, or 0 for none
+time_limit: auto  # the registered one; 0 for none
 policy: null  # to predict: probabilities, a run folder or package.function; else uniform

@@ -85,7 +85,12 @@ class CompiledLoop:
         def body(count: Tensor, *args: Tensor) -> tuple[Tensor, ...]:
             old = restore(args)
             new = graph(*old)
-            carried = [new[i].clone(memory_format=torch.contiguous_format) for i in self.carried]
+            # Two leaves that share a buffer crash the loop, and Inductor removes plain copies.
+            # It cannot see that this condition always holds.
+            carried = [
+                torch.where(count > 0, new[i], old[i]).clone(memory_format=torch.contiguous_format)
+                for i in self.carried
+            ]
             for i in step.tables:
                 commit(old[i], Write(*new[i]))
             return count - 1, *carried
@@ -177,11 +182,9 @@ def _is_wide(value: Tensor, runs: int) -> bool:
 
 
 def _reused(node: fx.Node) -> bool:
-    """Whether the node is an output or has several readers, directly or through views."""
+    """Whether the node has several readers, directly or through views."""
 
     def readers(node: fx.Node) -> int:
-        if any(user.op == "output" for user in node.users):
-            return 2
         return sum(readers(u) if getattr(u.target, "is_view", False) else 1 for u in node.users)
 
     return readers(node) > 1

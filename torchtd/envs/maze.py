@@ -1,5 +1,6 @@
 """A grid with a start `A`, vortices `V` and exits `E`, from text."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,6 +40,8 @@ class Maze:
             row = "".join(c for c in line.upper() if not c.isspace() and c not in ',;|"')
             for cell in (c for c in row if c not in _PAYS):
                 raise InputError(f"line {number} has {cell!r}, but a cell is one of A, V, E and .")
+            if re.search(r"[^\s,;]\s*[,;]\s*[,;][\s,;]*[^\s,;]", line):
+                raise InputError(f"line {number} has an empty cell; write . for a plain one")
             if row and rows and len(row) != len(rows[0]):
                 raise InputError(f"line {number} has {len(row)} cells, the first row {len(rows[0])}")
             rows += [row] if row else []

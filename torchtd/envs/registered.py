@@ -22,7 +22,10 @@ _TIME_LIMITS = {"acrobot": 500, "cartpole": 500, "maze": 100}
 
 
 class FiniteEnv(gym.Env[int, int]):
-    """A finite MDP. An action that a state does not offer acts as the first that it does."""
+    """A finite MDP. An action that a state does not offer acts as the first that it does.
+
+    Gymnasium has no place for a problem that restarts after every step, so those run on.
+    """
 
     def __init__(self, make: Callable[..., MDP], **options: Any) -> None:
         self.mdp = make(**options)
@@ -42,7 +45,7 @@ class FiniteEnv(gym.Env[int, int]):
         rows = rows[offered == (action if action in offered else offered.min())]
         i = self.np_random.choice(rows, p=o.prob[rows])
         self.state = int(o.next_state[i])
-        return self.state, float(o.reward[i]), bool(o.terminal[i]), bool(o.truncated[i]), {}
+        return self.state, float(o.reward[i]), bool(o.terminal[i]), False, {}
 
 
 class TaskEnv(gym.Env[Any, int]):

@@ -11,7 +11,7 @@ from torchtd.engine.streams import MAX_COUNTER
 from torchtd.errors import InputError
 from torchtd.experiment.command_line import CONF
 from torchtd.experiment.keys import AUTO, checked
-from torchtd.experiment.problems import make_problem
+from torchtd.experiment.problems import make_problem, registered_time_limit
 from torchtd.experiment.representation import Representation
 from torchtd.experiment.settings import Config, Setting, envelope, grid
 from torchtd.experiment.suitability import check_suitable
@@ -53,6 +53,9 @@ def resolve(config: Config, stored: Config | None = None) -> Config:
         "workers": available_cores(),
     }
     config |= {key: value for key, value in derived.items() if config[key] == AUTO}
+    if config["env.name"] == "gym" and config["env.time_limit"] == AUTO:
+        config["env.time_limit"] = registered_time_limit(settings[0])
+        settings = grid(config)
     if config["optim.lr"] == AUTO:
         config["optim.lr"] = _scaled_lr(per_norm, envelope(settings))
     for key in (key for key, value in config.items() if value == AUTO):

@@ -29,7 +29,7 @@ class History:
     def record(self, settings: list[int], measured: dict[str, Array]) -> None:
         """Enter some settings' metrics at the next point."""
         for name, values in measured.items():
-            self._series(name)[self.length, settings] = values.reshape(len(settings), -1)
+            self._series(name, values)[self.length, settings] = values.reshape(len(settings), -1)
 
     def metrics(self, points: slice = slice(None)) -> dict[str, Array]:
         """Each metric at some of the points so far, as `[settings, seeds, points]`."""
@@ -51,11 +51,12 @@ class History:
         points = snapshot["points"]
         self.length = int((self.points[: len(points)] == points).sum())
         for name, x in snapshot["series"].items():
-            self._series(name)[: self.length] = x[: self.length].numpy()
+            self._series(name, x.numpy())[: self.length] = x[: self.length].numpy()
 
-    def _series(self, name: str) -> Array:
+    def _series(self, name: str, like: Array) -> Array:
         if name not in self.series:
-            self.series[name] = np.full((len(self.points), *self.shape), np.nan)
+            dtype = like.dtype if is_single_weight(name) else float
+            self.series[name] = np.full((len(self.points), *self.shape), np.nan, dtype)
         return self.series[name]
 
 

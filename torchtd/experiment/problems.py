@@ -130,20 +130,26 @@ def _with_interest(mdp: MDP, setting: Setting) -> MDP:
     return replace(mdp, interest=values)
 
 
-def _gym_problem(setting: Setting, control: bool) -> Problem:
-    from torchtd.envs.gym_bridge import Adapter, make_env
+def _gym_maker(setting: Setting) -> Callable[..., Any]:
+    from torchtd.envs.gym_bridge import make_env
 
     if not setting["env.id"]:
         raise InputError("env=gym needs env.id, as in env.id=CartPole-v1.")
-    make = partial(make_env, setting["env.id"], **setting["env.kwargs"])
-    with make(setting["env.time_limit"]) as env:
-        adapter, limit = Adapter(env), env.spec and env.spec.max_episode_steps
-    limit = limit or _time_limit(setting)
-    return Problem(
-        adapter.spaces,
-        control,
-        setting["env.gamma"],
-        limit,
-        make_env=partial(make, limit or 0),
-        adapter=adapter,
-    )
+    return partial(make_env, setting["env.id"], **setting["env.kwargs"])
+
+
+def registered_time_limit(setting: Setting) -> int:
+    """The limit that a Gymnasium id brings with it, or 0."""
+    with _gym_maker(setting)() as env:
+        return env.spec.max_episode_steps or 0
+
+
+def _gym_problem(setting: Setting, control: bool) -> Problem:
+    from torchtd.envs.gym_bridge import Adapter
+
+    limit = _time_limit(setting)
+    make = partial(_gym_maker(setting), limit or 0)
+    with make() as env:
+        adapter = Adapter(env)
+    gamma = setting["env.gamma"]
+    return Problem(adapter.spaces, control, gamma, limit, make_env=make, adapter=adapter)

@@ -1,0 +1,32 @@
+# `make train` and `make test` each do all their own set-up, in .venv.
+PYTHON ?= python3
+ARGS ?= algo=tdc env=baird
+BIN := .venv/bin
+
+.PHONY: train test reproduce bench
+
+train: .venv/.train
+	$(BIN)/python -m torchtd.train $(ARGS)
+
+test: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+reproduce: .venv/.dev
+	$(BIN)/pytest -q -m long -o tmp_path_retention_policy=none tests/test_reproductions.py
+
+bench: .venv/.bench
+	$(BIN)/python benchmarks/run.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.train: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/.dev .venv/.bench: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	touch $@ .venv/.train
