@@ -3,6 +3,7 @@
 #   points: how many evaluation points a run gets
 #   steps_per_episode: a guess, by which engine=auto judges a budget in episodes
 #   lr_per_norm: optim.lr is this over the largest x·x and the largest ρ
+# A step size or ε that the user gives is constant, unless they ask for a schedule too.
 
 - set:
     steps: 3000
@@ -93,15 +94,73 @@
   set: {optim.lr: 0.02}
 
 # Prediction
-- when: {env: baird, net: linear, optim: sgd, algo.target: state}
+- when: {env: baird, net: linear, optim: sgd, algo.target: state, algo.lam: 0, algo.n: 1}
   set: {optim.lr: 0.01}
-- when: {env: baird, net: linear, optim: sgd, algo.rule: [gtd2, tdc, proximal_gtd2]}
+- when: {env: baird, net: linear, optim: sgd, algo: [gtd2, tdc, proximal_gtd2, nonlinear_gtd2, nonlinear_tdc], algo.lam: 0}
   set: {optim.lr: 0.005, algo.aux_lr_ratio: 10}
+- when: {algo.emphasis: true, algo.target: state, net: linear, optim: sgd}
+  set: {lr_per_norm: 0.01}
 - when: {env: baird, net: linear, optim: sgd, algo: etd, updates: expected}
   set: {optim.lr: 0.03}
+- when: {env: [boyan, boyan_tdrc], updates: sampled}
+  set: {steps: 10000}
+- when: {env: [boyan, boyan_tdrc], net: linear, optim: adagrad}
+  set: {optim.lr: 1}
+- when: {net: spiral, optim: sgd}
+  set: {optim.lr: 1.0e-5}
+- when: {net: spiral, algo.rule: [gtd2, tdc, tdrc, proximal_gtd2]}
+  set: {algo.aux: tangent}
+- when: {net: spiral, optim: sgd, algo.rule: [gtd2, tdc, tdrc, proximal_gtd2]}
+  set: {optim.lr: 1.0e-4, algo.aux_lr_ratio: 0.1}
+- when: {net: spiral, optim: sgd, algo.rule: [gtd2, tdc], updates: expected}
+  set: {optim.lr: 0.001}
+- when: {net: averager, optim: sgd}
+  set: {optim.lr: 0.05}
 - when: {algo.usage: true, optim: sgd}
   set: {optim.lr: 1, algo.aux_lr_ratio: 0.001}
 
 # Control
-- when: {algo.target: [sarsa, expected, greedy]}
+- when: {algo.target: &control [sarsa, expected, greedy]}
   set: {steps: 100000, points: 20, algo.epsilon: 0.1}
+- when: {algo.target: *control, algo.lam: 0, net: linear, optim: sgd, algo.emphasis: false}
+  set: {lr_per_norm: 0.2}
+- when: {algo.target: *control, env: maze}
+  set: {algo.explore_steps: 80000}
+- when: {algo.target: *control, env: maze, algo.lam: 0, net: linear, optim: sgd}
+  set: {lr_per_norm: 0.4}
+- when: {algo.target: *control, env: [access_control, random_mdp, file], net: linear, optim: sgd}
+  set: {lr_per_norm: 0.01}
+- when: {algo.target: *control, env: access_control, net: linear}
+  set: {steps: 1000000, algo.reward_lr_ratio: 0.1}
+- when: {algo.target: *control, env: baird}
+  set: {steps: 3000, algo.behavior: fixed}
+- when: {algo.target: *control, env: baird, net: linear, optim: sgd, algo.lam: 0}
+  set: {optim.lr: 0.01}
+- when: {algo: greedy_gq, env: baird, net: linear, optim: sgd, algo.lam: 0}
+  set: {optim.lr: 0.05, algo.aux_lr_ratio: 5}
+# Zero weights are optimistic here, which is exploration enough.
+- when: {algo.target: *control, env: [mountain_car, acrobot], net: linear}
+  set: {algo.epsilon: 0}
+- when: {algo: [sarsa, expected_sarsa, q_learning], env: mountain_car, net: linear, optim: sgd, algo.lam: 0}
+  set: {lr_per_norm: 0.5}
+
+# Deep control
+- when: {env: mountain_car, net: &deep [mlp, conv, custom]}
+  set: {env.gamma: 0.99, steps: 150000}
+- when: {algo.target: *control, env: &tasks [mountain_car, cartpole, acrobot, gym], net: *deep}
+  set: {algo.epsilon: 0.02, algo.explore_steps: 10000}
+- when: {algo: [dqn, qc, qrc], env: *tasks}
+  set: {algo.n: 5}
+- when: {algo: [dqn, qc, qrc], env: [mountain_car, cartpole, acrobot], net: *deep, optim: adam}
+  set: {optim.lr: 0.001, optim.decay_steps: 100000, optim.decay_to: 0.02}
+# Streaming, after Elelimy et al. (2025)
+- when: {algo: qrc_lambda, net: *deep}
+  set: {net.activation: leaky_relu, net.layer_norm: true, algo.aux_lr_ratio: 0.1}
+- when: {algo: qrc_lambda, env: *tasks, net: *deep}
+  set: {algo.normalize: true}
+- when: {algo: qrc_lambda, net: *deep, optim: sgd}
+  set: {optim.lr: 0.0005}
+- when: {algo: qrc_lambda, net: conv}
+  set: {net.sparsity: 0.9, algo.epsilon: 0.01, algo.explore_steps: 200000, steps: 1000000}
+- when: {algo: qrc_lambda, net: conv, optim: sgd}
+  set: {optim.lr: 0.0001}

@@ -8,7 +8,9 @@ from torch import nn
 class Gated(nn.Module):
     def __init__(self, obs_shape, num_outputs, width=16):
         super().__init__()
-        self.trunk = nn.Sequential(nn.Flatten(), nn.Linear(math.prod(obs_shape), 2 * width), nn.GLU())
+        self.trunk = nn.Sequential(
+            nn.Flatten(), nn.Linear(math.prod(obs_shape), 2 * width), nn.GLU()
+        )
         self.head = nn.Linear(width, num_outputs)
 
     def forward(self, obs):

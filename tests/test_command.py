@@ -52,7 +52,9 @@ def test_the_run_folder(train):
     second, errors = summary["settings"][1], metrics["rmsve"][1]
     assert second["params"] == {"optim.lr": 0.02}
     for kind, values in (("final", errors[:, -1]), ("average", errors.mean(1))):
-        assert_allclose([*second[kind]["rmsve"].values()], [values.mean(), values.std(ddof=1) / 3**0.5])
+        assert_allclose(
+            [*second[kind]["rmsve"].values()], [values.mean(), values.std(ddof=1) / 3**0.5]
+        )
     config = yaml.safe_load((result.path / "config.yaml").read_text())
     assert config["versions"] == {"torchtd": torchtd.__version__, "torch": torch.__version__}
     assert "auto" not in json.dumps(config | {"out": None})
@@ -79,7 +81,10 @@ def test_weights_load_into_the_plain_module(train):
 
 
 def test_a_tuned_step_size_belongs_to_its_optimizer(population):
-    sizes = {population(f"algo=tdc env=baird {w}").setting["optim.lr"] for w in ("", "optim=adagrad", "optim=adam net=mlp")}
+    sizes = {
+        population(f"algo=tdc env=baird {w}").setting["optim.lr"]
+        for w in ("", "optim=adagrad", "optim=adam net=mlp")
+    }
     assert len(sizes) == 3
 
 

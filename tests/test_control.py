@@ -24,14 +24,19 @@ def written(old, new):
 
 
 @given(
-    st.lists(st.sampled_from(["goes on"] * 3 + ["terminated", "truncated"]), min_size=1, max_size=14),
+    st.lists(
+        st.sampled_from(["goes on"] * 3 + ["terminated", "truncated"]), min_size=1, max_size=14
+    ),
     st.integers(4, 9),
 )
 def test_every_replayed_window_is_a_stretch_of_one_episode(ends, capacity):
     """Step t observes 10t, reaches 10(t + 1) or a final 10t + 5, and pays 2ᵗ."""
     replay, state = Replay(capacity, 64, 3, ()), None
     for t, end in enumerate(ends):
-        reached, first = 10 * t + (10 if end == "goes on" else 5), t == 0 or ends[t - 1] != "goes on"
+        reached, first = (
+            10 * t + (10 if end == "goes on" else 5),
+            t == 0 or ends[t - 1] != "goes on",
+        )
         numbers = [10 * t], 2.0**t, float(end != "terminated"), [reached]
         step = Transition(*(torch.tensor([x]) for x in numbers), first=torch.tensor([first]))
         state = state or replay.initial_state(step)
@@ -43,7 +48,9 @@ def test_every_replayed_window_is_a_stretch_of_one_episode(ends, capacity):
     starts = (counted.obs[:, 0] // 10).tolist()
     assert set(starts) == set(range(min(starts), len(ends)))
     for t, reward, discount, reached in zip(starts, *counted[1:4], strict=True):
-        last = next(k for k in range(t, t + 3) if k in (t + 2, len(ends) - 1) or ends[k] != "goes on")
+        last = next(
+            k for k in range(t, t + 3) if k in (t + 2, len(ends) - 1) or ends[k] != "goes on"
+        )
         assert reward == sum(2.0**k for k in range(t, last + 1))
         assert discount == (ends[last] != "terminated")
         assert not discount or reached == 10 * last + (10 if ends[last] == "goes on" else 5)
@@ -51,7 +58,12 @@ def test_every_replayed_window_is_a_stretch_of_one_episode(ends, capacity):
 
 @pytest.mark.parametrize(
     "method",
-    ["sarsa", "greedy_gq optim=adagrad", "residual_q", "q_learning algo.n=3 algo.replay=20 algo.batch_size=4"],
+    [
+        "sarsa",
+        "greedy_gq optim=adagrad",
+        "residual_q",
+        "q_learning algo.n=3 algo.replay=20 algo.batch_size=4",
+    ],
 )
 def test_updating_active_rows_is_the_dense_update(train, population, monkeypatch, method):
     """The car moves so slowly that S and S′ share most of their tiles."""
@@ -62,7 +74,9 @@ def test_updating_active_rows_is_the_dense_update(train, population, monkeypatch
     assert_allclose(sparse.weights[0]["weight"], train(words).weights[0]["weight"], atol=1e-12)
 
 
-@pytest.mark.parametrize("words", ["algo.lam=0.5", "optim=adam", "optim.momentum=0.5", "algo.rule=tdrc"])
+@pytest.mark.parametrize(
+    "words", ["algo.lam=0.5", "optim=adam", "optim.momentum=0.5", "algo.rule=tdrc"]
+)
 def test_updates_are_dense_where_sparse_ones_would_be_wrong(population, words):
     assert not population(f"algo=q_learning env=mountain_car {words}").learner.sparse
 
@@ -72,7 +86,9 @@ def test_ratios_describe_the_draw_and_epsilon_follows_its_schedule(population):
     given = runs.first_run()[1]
 
     def choice(step, uniform):
-        now = Moment(torch.tensor(step), given, {"reset": torch.zeros(1), "action": torch.tensor([uniform])})
+        now = Moment(
+            torch.tensor(step), given, {"reset": torch.zeros(1), "action": torch.tensor([uniform])}
+        )
         source = runs.assembly(given["hyper"], now.step)[0]
         chosen = source.start(now, lambda obs: torch.tensor([[1.0, 1, 0, 0]]))["choice"]
         return [chosen[key].item() for key in ("action", "behavior_prob", "target_prob")]
@@ -91,7 +107,10 @@ def test_the_target_network_lags_and_learning_waits(train):
 
 
 def test_on_baird_q_learning_diverges_and_greedy_gq_does_not(train):
-    q, gq = (train(f"algo={algo} env=baird steps=1500 num_seeds=4") for algo in ("q_learning", "greedy_gq"))
+    q, gq = (
+        train(f"algo={algo} env=baird steps=1500 num_seeds=4")
+        for algo in ("q_learning", "greedy_gq")
+    )
     assert q.summary["settings"][0]["diverged"] == 4
     assert gq.metrics["weight_norm"].max() < 30
 
@@ -131,12 +150,16 @@ def test_each_tiling_has_one_active_tile_of_its_own(point):
 
 def test_tilings_are_offset_asymmetrically():
     shifted = Tiles([0, 0], [8, 8])(torch.tensor([[0.6, 0.3]]))[0] % 81
-    assert shifted.tolist() == [9 * (0.6 + k / 8 >= 1) + (0.3 + 3 * k % 8 / 8 >= 1) for k in range(8)]
+    assert shifted.tolist() == [
+        9 * (0.6 + k / 8 >= 1) + (0.3 + 3 * k % 8 / 8 >= 1) for k in range(8)
+    ]
 
 
 def test_fourier_and_aggregation():
     x = torch.tensor([[1.0, 3.0]])
-    assert_allclose(Fourier([0, 0], [4, 3], order=1)(x), [[1, -1, 0.5**0.5, -(0.5**0.5)]], atol=1e-6)
+    assert_allclose(
+        Fourier([0, 0], [4, 3], order=1)(x), [[1, -1, 0.5**0.5, -(0.5**0.5)]], atol=1e-6
+    )
     assert Aggregation([0, 0], [4, 3], bins=5)(x).item() == 1 * 5 + 4
 
 

@@ -56,7 +56,9 @@ def test_categorical_draws_have_the_given_probabilities(sizes, seed):
     draw = torch.func.vmap(table.draw, (None, 0))
     for g in range(len(sizes)):
         entries = draw(torch.tensor(float(g)), torch.arange(2000) / 2000)["entry"].long()
-        assert_allclose(np.bincount(entries, minlength=len(prob)) / 2000, prob * (group == g), atol=1e-3)
+        assert_allclose(
+            np.bincount(entries, minlength=len(prob)) / 2000, prob * (group == g), atol=1e-3
+        )
 
 
 @pytest.mark.parametrize(
@@ -119,8 +121,14 @@ def test_an_overflow_is_counted_and_leaves_the_rest_untouched(train, net):
 
 def test_a_budget_in_episodes_stops_each_run_at_its_own_step(train):
     by_episodes = train("algo=td env=a_split episodes=6 num_seeds=3").metrics
-    assert_array_equal(by_episodes["w1"], train("algo=td env=a_split steps=12 eval_every=2 num_seeds=3").metrics["w1"])
-    many, one = (train(f"algo=sarsa env=maze episodes=4 algo.epsilon=0.8 {w}").metrics for w in ("num_seeds=4", "seed=3"))
+    assert_array_equal(
+        by_episodes["w1"],
+        train("algo=td env=a_split steps=12 eval_every=2 num_seeds=3").metrics["w1"],
+    )
+    many, one = (
+        train(f"algo=sarsa env=maze episodes=4 algo.epsilon=0.8 {w}").metrics
+        for w in ("num_seeds=4", "seed=3")
+    )
     assert_array_equal(many["episode_length"][0, 3], one["episode_length"][0, 0])
     assert len(set(many["episode_length"][0, :, 1])) > 1
 
@@ -172,7 +180,9 @@ def suited(algo):
 def test_every_algorithm_traces_to_the_step_it_takes_eagerly(population, algo):
     """The traced graph is what gets compiled. `make reproduce` compiles each one too."""
     linear = algo in ("lstd", "wis_gtd", "mc_ordinary", "mc_weighted")
-    many = population(f"algo={algo} {suited(algo)} num_seeds=2 {'' if linear else 'net=mlp net.hidden=[3]'}")
+    many = population(
+        f"algo={algo} {suited(algo)} num_seeds=2 {'' if linear else 'net=mlp net.hidden=[3]'}"
+    )
     many.start(Engine(), None)
     step, (flat,) = many.runs._step, many.runs._blocks
     graph, constants = compiled.trace(step, flat)
@@ -190,7 +200,9 @@ def test_a_network_that_cannot_be_batched_trains_run_by_run(train, caplog, netwo
         three = train(f"{words} num_seeds=3 engine=compiled")
     assert "run by run" in caplog.text
     assert three.summary["engine"] == "eager"
-    assert_allclose(three.metrics["rmsve"][0, 2], train(f"{words} seed=2").metrics["rmsve"][0, 0], rtol=1e-5)
+    assert_allclose(
+        three.metrics["rmsve"][0, 2], train(f"{words} seed=2").metrics["rmsve"][0, 0], rtol=1e-5
+    )
 
 
 def test_buffers_and_frozen_layers_are_each_seeds_own_and_stay_put(train):
@@ -204,7 +216,12 @@ def test_buffers_and_frozen_layers_are_each_seeds_own_and_stay_put(train):
 
 
 @pytest.mark.parametrize(
-    "words", ["algo=htd env=collision algo.lam=0.5 optim=adam", "algo=dqn env=acrobot algo.n=2", "algo=sarsa env=mountain_car"]
+    "words",
+    [
+        "algo=htd env=collision algo.lam=0.5 optim=adam",
+        "algo=dqn env=acrobot algo.n=2",
+        "algo=sarsa env=mountain_car",
+    ],
 )
 def test_a_step_makes_no_tensor_off_its_device(population, words):
     """With the default device elsewhere, such a tensor cannot mix with the run's own."""
@@ -218,7 +235,9 @@ def test_a_step_makes_no_tensor_off_its_device(population, words):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 @pytest.mark.parametrize("engine", ["eager", "compiled"])
-@pytest.mark.parametrize("words", ["algo=tdc env=baird", "algo=qrc env=cartpole algo.learning_starts=5"])
+@pytest.mark.parametrize(
+    "words", ["algo=tdc env=baird", "algo=qrc env=cartpole algo.learning_starts=5"]
+)
 def test_cuda_agrees_with_the_cpu(train, words, engine):
     words += " steps=50 eval_every=25 num_seeds=4 dtype=float64"
     gpu, cpu = train(f"{words} device=cuda engine={engine}"), train(words)

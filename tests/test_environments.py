@@ -71,7 +71,9 @@ def test_our_problems_pass_gymnasiums_check(name):
 )
 def test_only_a_termination_stops_the_bootstrap(train, replay, terminated, truncated, target):
     flags = f"+env.kwargs.terminated={terminated} +env.kwargs.truncated={truncated}"
-    words = f"algo=td {TWO_STEPS} {flags} net.initial=10 env.gamma=0.9 optim.lr=1 algo.replay={replay}"
+    words = (
+        f"algo=td {TWO_STEPS} {flags} net.initial=10 env.gamma=0.9 optim.lr=1 algo.replay={replay}"
+    )
     values = train(f"{words} steps=60 eval_every=60").weights[0]["weight"].flatten()
     # The final observation is never acted from: a reset is not a transition.
     assert_allclose(values, [1 + 0.9 * target, target, 10], atol=1e-3)

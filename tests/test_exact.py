@@ -139,7 +139,13 @@ def test_differential_values_solve_the_poisson_equation():
 
 
 def test_weighting_of_a_chain_with_two_traps():
-    rows = [(0, 0, 0.25, 1, 0), (0, 0, 0.75, 2, 0), (1, 0, 1, 1, 0), (2, 0, 1, 3, 0), (3, 0, 1, 2, 0)]
+    rows = [
+        (0, 0, 0.25, 1, 0),
+        (0, 0, 0.75, 2, 0),
+        (1, 0, 1, 1, 0),
+        (2, 0, 1, 3, 0),
+        (3, 0, 1, 2, 0),
+    ]
     mdp = MDP.create(Outcomes.of(rows), gamma=0.5, start=[1, 0, 0, 0])
     assert_allclose(Chain(mdp).stationary, [0, 0.25, 0.375, 0.375])
 

@@ -100,7 +100,8 @@ def test_residual_gradients(seed, size):
     ]
     close(update_of(value), weights @ double / size)
     naive = [
-        s.rho * (s.reward + w @ (s.discount * s.x2 - s.x)) * (s.x - s.discount * s.x2) for s in steps
+        s.rho * (s.reward + w @ (s.discount * s.x2 - s.x)) * (s.x - s.discount * s.x2)
+        for s in steps
     ]
     for option in ("naive", "deterministic"):
         ResidualGradient(value, **{option: True})(batch).backward()
@@ -147,7 +148,9 @@ def test_double_q_chooses_with_one_network_and_values_with_the_other():
     one = torch.ones(1).double()
     batch = Transition(0 * one[None], 0 * one, one, one[None], action=torch.tensor([0]))
     for double, backup in ((False, 7), (True, 5)):
-        loss = TDC(value, linear([[0.0], [0.0]]), target=Greedy(double=double), target_network=frozen)
+        loss = TDC(
+            value, linear([[0.0], [0.0]]), target=Greedy(double=double), target_network=frozen
+        )
         assert loss.td_error(batch).item() == backup
     assert len(loss.param_groups(0.1)[0]["params"]) == 1
     with pytest.raises(ValueError, match="needs a target_network"):
@@ -183,7 +186,9 @@ def test_a_head_neither_trains_nor_regularises_the_trunk(float64):
     h = head(value.forward_with_hidden(batch.obs)[1]).detach()[:, 0]
     v, bootstrap = value(batch.obs)[:, 0], batch.discount * value(batch.next_obs)[:, 0]
     bare = batch.rho * (h * bootstrap - (batch.reward + bootstrap - v).detach() * v)
-    for p, g in zip(value.parameters(), torch.autograd.grad(bare.mean(), value.parameters()), strict=True):
+    for p, g in zip(
+        value.parameters(), torch.autograd.grad(bare.mean(), value.parameters()), strict=True
+    ):
         close(p.grad, g)
 
 
@@ -247,7 +252,10 @@ def test_outputs_may_be_flat_or_a_column_and_nothing_else():
         (lambda v, b: TDC(v, AuxHead(D)), "forward_with_hidden"),
         (lambda v, b: TDRC(v, copy.deepcopy(v), beta=-1), "beta"),
         (lambda v, b: HTD(v, copy.deepcopy(v), target=Greedy()), "state values"),
-        (lambda v, b: ResidualGradient(v)(b._replace(second=Successor(*b[1:4]))), "both successors"),
+        (
+            lambda v, b: ResidualGradient(v)(b._replace(second=Successor(*b[1:4]))),
+            "both successors",
+        ),
     ],
 )
 def test_misuse_is_named(attempt, message):

@@ -34,7 +34,9 @@ def test_expected_update_is_minus_half_the_gradient_of_pbe(float64, rule, curvat
     vector_to_parameters(h.detach(), aux.parameters())
     weight = len(o.state) * d[o.state] * torch.tensor(chain.prob)
     reward, discount, rho = map(torch.tensor, (o.reward, chain.discount, chain.rho))
-    rule(value, aux)(Transition(x[o.state], reward, discount, x[o.next_state], rho, weight=weight)).backward()
+    rule(value, aux)(
+        Transition(x[o.state], reward, discount, x[o.next_state], rho, weight=weight)
+    ).backward()
     update = -parameters_to_vector(p.grad for p in weights)
     mismatch = (update - descent).norm() / descent.norm()
     assert mismatch < 1e-7 if curvature else mismatch > 0.1

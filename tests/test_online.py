@@ -90,7 +90,11 @@ def test_traces_and_emphasis(name, emphasis, seed, lam):
     [
         (cuts.tree_backup, None, lambda s: 0.8 * s.pi),
         (cuts.retrace, None, lambda s: 0.8 * min(1, s.rho)),
-        (cuts.action_dependent, None, lambda s: s.pi and s.pi * min(0.8, 1 / max(s.pi, s.pi / s.rho))),
+        (
+            cuts.action_dependent,
+            None,
+            lambda s: s.pi and s.pi * min(0.8, 1 / max(s.pi, s.pi / s.rho)),
+        ),
         (cuts.importance, 1.0, lambda s: 0.8 * min(1, s.rho)),
     ],
 )
@@ -127,7 +131,10 @@ def test_streaming_qrc_on_networks(float64):
     rng = np.random.default_rng(1)
     q, h = MLP(D, 2, [5], "tanh"), MLP(D, 2, [3], "tanh")
     rule = StreamingTDRC(q, h, beta=0.5, target=Greedy())
-    loss, optimizer = Online(rule, trace=Trace(0.8, cuts.retrace)), torch.optim.SGD(rule.parameters(), 0.1)
+    loss, optimizer = (
+        Online(rule, trace=Trace(0.8, cuts.retrace)),
+        torch.optim.SGD(rule.parameters(), 0.1),
+    )
 
     def gradient(y, net):
         return torch.cat([g.flatten() for g in torch.autograd.grad(y, net.parameters())])
@@ -135,7 +142,9 @@ def test_streaming_qrc_on_networks(float64):
     z_q = z_h = z_psi = 0
     for s, gamma, _ in with_past(stream(rng, 15)):
         a, was_greedy = rng.integers(2), rng.uniform() < 0.8
-        batch = as_batch([s])._replace(action=torch.tensor([a]), rho=torch.tensor([1.1 * was_greedy]))
+        batch = as_batch([s])._replace(
+            action=torch.tensor([a]), rho=torch.tensor([1.1 * was_greedy])
+        )
         delta = s.reward + s.discount * q(batch.next_obs).max() - q(batch.obs)[0, a]
         guess = h(batch.obs)[0, a].item()
         grad_q, grad_h = gradient(q(batch.obs)[0, a], q), gradient(h(batch.obs)[0, a], h)
@@ -158,7 +167,9 @@ def test_rows_are_separate_streams(float64):
     together, *apart = (Online(rule, trace=Trace(0.9), emphasis=Emphasis()) for _ in range(4))
     for steps in zip(*streams, strict=True):
         mean = sum(loss(as_batch([s])) for loss, s in zip(apart, steps, strict=True)) / 3
-        both = (torch.autograd.grad(y, rule.parameters()) for y in (together(as_batch(steps)), mean))
+        both = (
+            torch.autograd.grad(y, rule.parameters()) for y in (together(as_batch(steps)), mean)
+        )
         for a, b in zip(*both, strict=True):
             close(a, b)
     with pytest.raises(ValueError, match="follows 3 streams"):
@@ -198,7 +209,12 @@ def test_n_step_returns_stop_at_episode_ends(seed, n):
         for step in later:
             if step.first:
                 break
-            g, discount, rho, last = g + discount * step.reward, discount * step.discount, rho * step.rho, step
+            g, discount, rho, last = (
+                g + discount * step.reward,
+                discount * step.discount,
+                rho * step.rho,
+                step,
+            )
         close(update_of(value), rho * (g + discount * w @ last.x2 - w @ start.x) * start.x)
 
 
@@ -221,7 +237,13 @@ def test_n_step_action_values_off_policy(float64, kind):
     w, x, r = rng.normal(size=(2, D)), rng.normal(size=(4, D)), rng.normal(size=3)
     a, pi, rho = [0, 1, 1, 0], rng.dirichlet([1, 1], 4), rng.uniform(0.5, 2, 4)
     q, taken = x @ w.T, pi[range(4), a]
-    columns = {"obs": x[:3], "reward": r, "discount": np.full(3, 0.9), "next_obs": x[1:], "rho": rho[:3]}
+    columns = {
+        "obs": x[:3],
+        "reward": r,
+        "discount": np.full(3, 0.9),
+        "next_obs": x[1:],
+        "rho": rho[:3],
+    }
     columns |= {"action": a[:3], "next_action": a[1:], "next_rho": rho[1:], "next_policy": pi[1:]}
     columns["target_prob"] = taken[:3]
     value = linear(w)

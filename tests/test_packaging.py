@@ -17,7 +17,9 @@ ROOT = Path(__file__).parents[1]
 
 def test_the_wheel_runs_from_an_empty_folder(tmp_path):
     source, site, empty = (tmp_path / name for name in ("source", "site", "empty"))
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info"))
+    shutil.copytree(
+        ROOT, source, ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info")
+    )
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", str(source)]
     subprocess.run(build, check=True, capture_output=True)
     shutil.unpack_archive(next(source.glob("dist/*.whl")), site, "zip")
@@ -27,7 +29,9 @@ def test_the_wheel_runs_from_an_empty_folder(tmp_path):
     empty.mkdir()
     for words, expected in (("--help", str(site)), ("steps=2", "rmspbe")):
         command, env = [sys.executable, "-m", "torchtd.train", words], {"PYTHONPATH": str(site)}
-        assert expected in subprocess.check_output(command, cwd=empty, env=os.environ | env, text=True)
+        assert expected in subprocess.check_output(
+            command, cwd=empty, env=os.environ | env, text=True
+        )
 
 
 def test_the_examples_learn():
@@ -40,7 +44,9 @@ def test_the_examples_learn():
 
 def test_the_example_network_plugs_in(train, monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
-    result = train("algo=tdrc steps=5 net=custom net._target_=examples.own_network.Gated +net.width=8")
+    result = train(
+        "algo=tdrc steps=5 net=custom net._target_=examples.own_network.Gated +net.width=8"
+    )
     assert result.weights[0]["head.weight"].shape == (1, 1, 8)
 
 
@@ -50,7 +56,9 @@ def test_the_docs_list_every_option(group, page):
     assert [name for name in options(group) if f"`{name}`" not in text] == []
 
 
-PAGES = [p for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in p.read_text()]
+PAGES = [
+    p for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in p.read_text()
+]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

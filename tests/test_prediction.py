@@ -28,7 +28,9 @@ def test_bairds_expected_sweeps(train):
 
 
 def test_td_diverges_on_baird_where_tdc_does_not_and_theory_says_so_first(train):
-    (td,), (tdc,) = (train(f"algo={a} env=baird num_seeds=8").summary["settings"] for a in ("td", "tdc"))
+    (td,), (tdc,) = (
+        train(f"algo={a} env=baird num_seeds=8").summary["settings"] for a in ("td", "tdc")
+    )
     assert (td["diverged"], td["theory"]["stable"]) == (8, False)
     assert (tdc["diverged"], tdc["theory"]["stable"]) == (0, True)
     assert tdc["final"]["rmspbe"]["mean"] < 0.5
@@ -38,7 +40,9 @@ def test_td_diverges_on_baird_where_tdc_does_not_and_theory_says_so_first(train)
 def test_the_forecast_of_a_step_size_is_sharp(train, momentum):
     limit = (1 + momentum) * Analysis(random_mdp()).expected_update(rule="residual").max_step_size
     lrs = f"optim.lr=[{0.95 * limit},{1.05 * limit}] optim.momentum={momentum}"
-    safe, unsafe = train(f"algo=rg env=random_mdp updates=expected steps=200 {lrs}").summary["settings"]
+    safe, unsafe = train(f"algo=rg env=random_mdp updates=expected steps=200 {lrs}").summary[
+        "settings"
+    ]
     assert (safe["theory"]["stable"], safe["diverged"]) == (True, 0)
     assert (unsafe["theory"]["stable"], unsafe["diverged"]) == (False, 1)
     assert safe["final"]["solution_distance"]["mean"] < 1e-4
@@ -135,7 +139,9 @@ def test_polyak_ruppert_reports_the_mean_of_the_iterates(train):
 
 @pytest.mark.parametrize("bandwidth", [0, 2])
 def test_an_averager_stays_within_its_first_values_on_baird(train, bandwidth):
-    result = train(f"algo=td net=averager net.bandwidth={bandwidth} optim.lr=0.14 steps=300 num_seeds=9")
+    result = train(
+        f"algo=td net=averager net.bandwidth={bandwidth} optim.lr=0.14 steps=300 num_seeds=9"
+    )
     each = np.stack([result.metrics[f"w{i}"] for i in range(1, 8)])
     assert each.min() >= 0
     assert each.max() <= 12

@@ -7,10 +7,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import torchtd
+from torchtd.envs.catalog import FINITE
 from torchtd.envs.maze import DEFAULT, Maze
-from torchtd.envs.mdp_file import read_mdp
+from torchtd.envs.mdp_file import read_mdp, write_mdp
 from torchtd.errors import InputError
-from torchtd.exact import Chain
+from torchtd.exact import Analysis, Chain
 
 CORRIDOR = (Path(__file__).parents[1] / "examples/corridor.yaml").read_text()
 
@@ -49,6 +50,14 @@ def test_a_faulty_mdp_file_names_the_place(tmp_path, old, new, message):
     (tmp_path / "mdp.yaml").write_text(CORRIDOR.replace(old, new))
     with pytest.raises(InputError, match=message):
         read_mdp(tmp_path / "mdp.yaml")
+
+
+@pytest.mark.parametrize("name", ["baird", "collision", "a_split"])
+def test_a_written_mdp_reads_back(tmp_path, name):
+    write_mdp(mdp := FINITE[name](), tmp_path / "mdp.yaml")
+    both = Analysis(mdp), Analysis(read_mdp(tmp_path / "mdp.yaml"))
+    assert_allclose(*(a.objective("tde", mdp.features[0]) for a in both))
+    assert_allclose(*(a.etd_fixed_point(0.5) for a in both), atol=1e-12)
 
 
 def test_a_run_keeps_its_own_copy_of_the_file(train, tmp_path):

@@ -23,7 +23,9 @@ def powers(low, high):
 
 
 def best_average(result, metric):
-    averages = [s["average"][metric]["mean"] for s in result.summary["settings"] if not s["diverged"]]
+    averages = [
+        s["average"][metric]["mean"] for s in result.summary["settings"] if not s["diverged"]
+    ]
     return min(averages or [s["average"][metric]["mean"] for s in result.summary["settings"]])
 
 
@@ -49,7 +51,9 @@ TABLE = {  # Ghiassian et al. (2020), table 1. On-policy, on Boyan, HTD and V-tr
 def test_tdrc_table(train, report, algo, problem):
     ratios = {"gtd2": powers(-6, 6), "htd": powers(-6, 6), "tdc": powers(0, 6)}.get(algo, 1)
     words = f"algo={algo} {TABLE_PROBLEMS[problem]} optim=adagrad optim.lr={powers(-7, 0)}"
-    result = train(f"{words} algo.aux_lr_ratio={ratios} num_seeds=200 eval_every=10 engine=compiled")
+    result = train(
+        f"{words} algo.aux_lr_ratio={ratios} num_seeds=200 eval_every=10 engine=compiled"
+    )
     ours, published = best_average(result, "rmspbe"), TABLE[algo][[*TABLE_PROBLEMS].index(problem)]
     report(algo, problem, f"{ours:.3f}", published)
     assert abs(ours - published) <= (0.1 * published if problem == "baird" else 0.006)
@@ -69,7 +73,11 @@ def test_collision(train, report, algo, published):
     words = f"algo={algo} env=collision optim.lr={powers(-10, -3)} algo.aux_lr_ratio={ratios}"
     settings = train(f"{words} algo.lam=[0,1] steps=20000 num_seeds=200").summary["settings"]
     ours = [
-        min(s["average"]["rmsve"]["mean"] or np.inf for s in settings if s["params"]["algo.lam"] == lam)
+        min(
+            s["average"]["rmsve"]["mean"] or np.inf
+            for s in settings
+            if s["params"]["algo.lam"] == lam
+        )
         for lam in (0, 1)
     ]
     report(algo, np.round(ours, 3), published)
@@ -89,7 +97,9 @@ def test_spiral(train, report):
 def test_mountain_car_with_tiles(train, report):
     """Figures 10.2 and 10.4 of Sutton & Barto, as read off a public replication."""
     words = "algo=sarsa env=mountain_car num_seeds=100 eval.episodes=0"
-    lengths = train(f"{words} episodes=500 optim.lr=[0.0125,0.025,0.0625]").metrics["episode_length"]
+    lengths = train(f"{words} episodes=500 optim.lr=[0.0125,0.025,0.0625]").metrics[
+        "episode_length"
+    ]
     report("steps at the end", ends := lengths[..., -20:].mean((1, 2)).round(1))
     assert ends == pytest.approx([140, 130, 120], rel=0.08)
     lrs = "[0.04,0.06,0.08,0.1,0.125,0.15]"
@@ -100,7 +110,9 @@ def test_mountain_car_with_tiles(train, report):
     assert best[2] == pytest.approx(222, rel=0.08)
 
 
-@pytest.mark.parametrize("algo", ["differential_sarsa", "differential_expected_sarsa", "differential_q_learning"])
+@pytest.mark.parametrize(
+    "algo", ["differential_sarsa", "differential_expected_sarsa", "differential_q_learning"]
+)
 def test_access_control(train, report, algo):
     gain = np.median(train(f"algo={algo} env=access_control num_seeds=30").final("gain"))
     report(algo, round(gain, 4))
@@ -108,7 +120,8 @@ def test_access_control(train, report, algo):
 
 
 @pytest.mark.parametrize(
-    ("env", "target", "judge"), [("cartpole", 475, min), ("acrobot", -100, min), ("mountain_car", -130, max)]
+    ("env", "target", "judge"),
+    [("cartpole", 475, min), ("acrobot", -100, min), ("mountain_car", -130, max)],
 )
 def test_deep_control(train, report, env, target, judge):
     """The defaults were tuned on seeds from 1000 up."""

@@ -129,7 +129,9 @@ class Sweep:
                 total = identity + back @ total
             total = total if steps else np.linalg.inv(identity - back)
             kernels[name] = self.features.new_tensor(total * self.weighting)
-        first_rows = torch.searchsorted(self.state, torch.arange(len(back), device=self.state.device))
+        first_rows = torch.searchsorted(
+            self.state, torch.arange(len(back), device=self.state.device)
+        )
         return SweepTrace(lam, cut, sweep=self, kernels=kernels, first_rows=first_rows)
 
 

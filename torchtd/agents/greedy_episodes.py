@@ -14,7 +14,12 @@ from torchtd.trees import Tree
 def start(at: Tensor) -> Tree:
     """One run's state, from each episode's first."""
     zeros = torch.zeros_like(at[:, 0])
-    return {"step": zeros.new_zeros((), dtype=torch.int32), "at": at, "total": zeros, "over": zeros > 0}
+    return {
+        "step": zeros.new_zeros((), dtype=torch.int32),
+        "at": at,
+        "total": zeros,
+        "over": zeros > 0,
+    }
 
 
 def program(task: Task, values: Callable[[Tree, Tensor], Tensor], episodes: int) -> Program:

@@ -99,7 +99,9 @@ class GradientLearner:
 
     def values(self, weights: Tree, now: Moment, obs: Tensor) -> Tensor:
         loss = self.online.loss
-        outputs: Tensor = call_with(loss, weights | now.given["fixed"], loss.value, self.encode(obs))
+        outputs: Tensor = call_with(
+            loss, weights | now.given["fixed"], loss.value, self.encode(obs)
+        )
         return outputs
 
     def update(self, state: Tree, batch: Transition, ended: Tensor, now: Moment) -> Tree:

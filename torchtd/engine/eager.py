@@ -23,7 +23,9 @@ class EagerLoop:
         while count > 0:
             state, given = self.step.trees(flat)
             seeds, first = given["seed"], state["step"]
-            ahead = max(1, min(count, _DRAWS_AT_ONCE // (len(seeds) * sum([1, *program.draws.values()]))))
+            ahead = max(
+                1, min(count, _DRAWS_AT_ONCE // (len(seeds) * sum([1, *program.draws.values()])))
+            )
             steps = first + torch.arange(ahead, dtype=first.dtype, device=first.device)[:, None]
             drawn = program.noise(seeds, steps)
             for i in range(ahead):

@@ -8,7 +8,7 @@ from torchtd.errors import InputError
 from torchtd.exact import MDP, Outcomes
 from torchtd.exact.mdp import Array
 
-MAX_ENTRIES = 50_000_000
+MAX_ENTRIES = 2**24
 
 
 def random_walk(gamma: float = 1.0) -> MDP:

@@ -43,7 +43,9 @@ class Maze:
             if re.search(r"[^\s,;]\s*[,;]\s*[,;][\s,;]*[^\s,;]", line):
                 raise InputError(f"line {number} has an empty cell; write . for a plain one")
             if row and rows and len(row) != len(rows[0]):
-                raise InputError(f"line {number} has {len(row)} cells, the first row {len(rows[0])}")
+                raise InputError(
+                    f"line {number} has {len(row)} cells, the first row {len(rows[0])}"
+                )
             rows += [row] if row else []
         cells = "".join(rows)
         if len(cells) > MAX_CELLS:

@@ -40,6 +40,36 @@ def read_mdp(file: str | Path, gamma: float | None = None) -> MDP:
         raise InputError(f"{file}: {' '.join(str(error).split())}") from None
 
 
+def write_mdp(mdp: MDP, file: str | Path) -> None:
+    """Write `mdp` as a file that `read_mdp` and `env=file` read."""
+    if mdp.outcomes.truncated.any() or mdp.weighting is not None:
+        raise InputError("an MDP file cannot hold truncations, or a weighting of its own")
+
+    def shares(names: Sequence[str], probabilities: Array) -> dict[str, float]:
+        return {name: p for name, p in zip(names, probabilities.tolist(), strict=True) if p}
+
+    states: dict[str, dict[str, Any]] = {
+        name: {
+            "behavior": shares(mdp.action_names, mdp.behavior[s]),
+            "target": shares(mdp.action_names, mdp.target[s]),
+            "interest": float(mdp.interest[s]),
+            "actions": {},
+        }
+        | ({} if mdp.given_features is None else {"features": mdp.features[s].tolist()})
+        for s, name in enumerate(mdp.state_names)
+    }
+    for s, a, prob, to, reward, terminal, _ in zip(
+        *(x.tolist() for x in mdp.outcomes), strict=True
+    ):
+        outcome = {"to": END if terminal else mdp.state_names[to], "prob": prob, "reward": reward}
+        states[mdp.state_names[s]]["actions"].setdefault(mdp.action_names[a], []).append(outcome)
+    top = {"gamma": mdp.gamma, "start": shares(mdp.state_names, mdp.start), "states": states}
+    if mdp.initial_weights is not None:
+        top["initial_weights"] = mdp.initial_weights.tolist()
+    text = yaml.safe_dump(top, sort_keys=False, default_flow_style=None, allow_unicode=True)
+    Path(file).write_text(text, "utf-8")
+
+
 def _parse(document: Any, gamma: float | None) -> MDP:
     top = _fields(document, "the file", _TOP_KEYS, required=("gamma", "states"))
     states = {
@@ -127,9 +157,7 @@ def _mapping(node: Any, where: str) -> dict[str, Any]:
     return node
 
 
-def _fields(
-    node: Any, where: str, known: Sequence[str], required: Sequence[str]
-) -> dict[str, Any]:
+def _fields(node: Any, where: str, known: Sequence[str], required: Sequence[str]) -> dict[str, Any]:
     written = _mapping(node, where)
     fields = {key.lower().replace("behaviour", "behavior"): x for key, x in written.items()}
     if len(fields) < len(written):

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from torchtd.errors import InputError, unknown
 from torchtd.exact.chain import Chain
 from torchtd.exact.expected_update import ExpectedUpdate, Method, expected_update
-from torchtd.exact.mdp import MDP, Array
+from torchtd.exact.mdp import Array
 from torchtd.exact.objectives import RANK_TOLERANCE, Objectives, Squares
 
 OBJECTIVES = ("ve", "be", "pbe", "tde", "re")

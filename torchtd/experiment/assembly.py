@@ -70,7 +70,9 @@ class Assembly:
         needs = ("next_action",) if target == "sarsa" else ()
         needs += ("next_policy",) if target == "expected" and not policy else ()  # type: ignore[assignment]
         gamma = self.problem.gamma if self.problem.mdp else hyper["env.gamma"]
-        source = Acting(world, *self.policies.acting(hyper, step), early, gamma, needs, self.interest)
+        source = Acting(
+            world, *self.policies.acting(hyper, step), early, gamma, needs, self.interest
+        )
         return source, self._learner(hyper, step, policy, late)
 
     def _learner(self, hyper: Tree, step: Tensor, policy: Policy | None, encode: Any) -> Learner:

@@ -87,7 +87,9 @@ class Policies:
 
             agent = load(policy).to(self.like).requires_grad_(False)
             if agent.problem.spaces.low.shape != low.shape or not agent.problem.control:
-                raise InputError(f"The agent in {policy} did not learn to act on such observations.")
+                raise InputError(
+                    f"The agent in {policy} did not learn to act on such observations."
+                )
             function = agent.policy
         else:
             function = locate("env.policy (not a folder)", policy)

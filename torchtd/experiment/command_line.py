@@ -25,7 +25,7 @@ _NO_SIDE_EFFECTS = (
 )
 
 
-class Interrupted(BaseException):  # noqa: N818
+class Interrupted(BaseException):
     """A signal stopped the work, which was saved."""
 
     def __init__(self, signal: int, message: str) -> None:

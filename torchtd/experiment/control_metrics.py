@@ -124,7 +124,9 @@ class GreedyGym:
                 actions = sample(greedy(q), q.new_tensor(ties.random(len(q)))).tolist()
                 results = [driver.step(a) for driver, a in zip(playing, actions, strict=True)]
                 total += sum(reward for _, reward, _, _ in results)
-                playing = [d for d, result in zip(playing, results, strict=True) if not any(result[2:])]
+                playing = [
+                    d for d, result in zip(playing, results, strict=True) if not any(result[2:])
+                ]
                 if not playing:
                     break
         for driver in drivers:

@@ -18,6 +18,7 @@ from torchtd.experiment.suitability import check_suitable
 
 COMPILE_FROM_STEPS = 5000
 COMPILE_FROM_RUN_STEPS = 5_000_000
+_SCHEDULES = {"optim.lr": "optim.decay_steps", "algo.epsilon": "algo.explore_steps"}
 _GROUPS = ("algo", "env", "net", "optim")
 
 
@@ -35,7 +36,8 @@ def resolve(config: Config, stored: Config | None = None) -> Config:
         config |= {key: stored[key] for key in kept - {"workers"} if stored[key] is not None}
 
     tuned = _tuned(config)
-    per_norm = tuned.pop("lr_per_norm", None)
+    per_norm = tuned.pop("lr_per_norm")
+    tuned |= {schedule: 0 for key, schedule in _SCHEDULES.items() if config[key] != AUTO}
     config |= checked({key: tuned[key] for key in tuned if config.get(key) == AUTO})
     if config["seed"] + config["num_seeds"] - 1 > MAX_COUNTER:
         raise InputError(f"seed + num_seeds must be at most {MAX_COUNTER + 1:,}.")

@@ -97,7 +97,9 @@ class RunFolder:
         if stored is None:
             for name in (SUMMARY, METRICS, CHECKPOINT, WEIGHTS, PROBLEM, EVENTS):
                 if os.path.exists(self.path / name):
-                    raise InputError(f"{self.path} has a {name} but no {CONFIG}. Choose another out.")
+                    raise InputError(
+                        f"{self.path} has a {name} but no {CONFIG}. Choose another out."
+                    )
             return None
         return flatten({key: x for key, x in stored.items() if key not in ("format", "versions")})
 

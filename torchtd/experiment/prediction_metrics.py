@@ -57,7 +57,11 @@ class LinearErrors(Errors):
     """Costs d² a run, whatever the number of states. `tables` are one for all, or one a seed."""
 
     def __init__(
-        self, objectives: Objectives, settings: list[Setting], assembly: Assembly, tables: list[Array]
+        self,
+        objectives: Objectives,
+        settings: list[Setting],
+        assembly: Assembly,
+        tables: list[Array],
     ) -> None:
         super().__init__(objectives, settings)
         width, self.num_settings = tables[0].shape[1], len(settings)

@@ -80,7 +80,9 @@ def table(summary: dict[str, Any]) -> str:
     rows = [["at the end", *names, "diverged"]]
     for entry in entries[:_MOST_ROWS]:
         figures = tuple(entry["final"][name] for name in names)
-        rows.append([label(entry["params"]), *map(_figure, figures), f"{entry['diverged']}/{seeds}"])
+        rows.append(
+            [label(entry["params"]), *map(_figure, figures), f"{entry['diverged']}/{seeds}"]
+        )
     rest = len(entries) - _MOST_ROWS
     return _aligned(rows) + (f"\n… and {rest} more in summary.json" if rest > 0 else "")
 
@@ -98,7 +100,9 @@ def _figure(figure: dict[str, float | None]) -> str:
     mean, stderr = figure["mean"], figure["stderr"]
     if mean is None:
         return "-"
-    return f"{mean:.6g}" if not stderr or stderr < 1e-9 * abs(mean) else f"{mean:.4g} ± {stderr:.2g}"
+    return (
+        f"{mean:.6g}" if not stderr or stderr < 1e-9 * abs(mean) else f"{mean:.4g} ± {stderr:.2g}"
+    )
 
 
 def _aligned(rows: list[list[str]]) -> str:

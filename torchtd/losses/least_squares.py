@@ -55,7 +55,11 @@ class LSTD(nn.Module):
 
     def initial_state(self, batch: Transition) -> Tree:
         d, like = self.num_features, batch.discount.double()
-        return {"A": like.new_zeros(d, d), "b": like.new_zeros(d), "z": like.new_zeros(len(like), d)}
+        return {
+            "A": like.new_zeros(d, d),
+            "b": like.new_zeros(d),
+            "z": like.new_zeros(len(like), d),
+        }
 
     def advance(self, state: Tree, batch: Transition) -> Tree:
         batch = batch.map(lambda x: x.detach().double())
