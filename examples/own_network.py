@@ -1,4 +1,4 @@
-"""python -m torchtd.train algo=tdrc net=custom net._target_=examples.own_network.Gated +net.width=8"""
+"""A network to plug in with `net=custom net._target_=examples.own_network.Gated +net.width=8`."""
 
 import math
 

@@ -199,11 +199,12 @@ def test_a_sweeps_jobs_get_named_folders_and_can_be_extended(train, tmp_path, mo
 @pytest.mark.parametrize(
     "words",
     [
-        "algo=tdrc env=collision algo.lam=[0.3,0.9] algo.emphasis=true optim=adam algo.average=true",
+        "algo=tdrc env=collision algo.lam=[0.3,0.9] algo.emphasis=true "
+        "optim=adam algo.average=true",
         "algo=differential_sarsa env=access_control algo.n=[1,3] algo.explore_steps=80",
         "algo=dqn env=cartpole net.hidden=[4] algo.replay=30 algo.n=3 algo.learning_starts=10 "
         "algo.target_every=8 eval.max_steps=10",
-        "algo=qrc_lambda env=gym env.id=CartPole-v1 net.hidden=[4] algo.normalize=true eval.episodes=1",
+        "algo=qrc_lambda env=gym env.id=CartPole-v1 net.hidden=[4] eval.episodes=1",
         "algo=lstd env=boyan algo.lam=0.5",
         "algo=mc env=boyan net=custom net._target_=networks.dropout",
     ],

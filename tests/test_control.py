@@ -99,7 +99,8 @@ def test_ratios_describe_the_draw_and_epsilon_follows_its_schedule(population):
 
 
 def test_the_target_network_lags_and_learning_waits(train):
-    words = "algo=dqn env=cartpole net.hidden=[4] algo.target_every=10 algo.learning_starts=4 eval.episodes=0"
+    words = "algo=dqn env=cartpole net.hidden=[4] algo.target_every=10"
+    words += " algo.n=1 algo.learning_starts=4 eval.episodes=0"
     at_10, at_14 = (train(f"{words} steps={steps} eval_every=1") for steps in (10, 14))
     saved = torch.load(at_14.path / "checkpoint.pt")["populations"][0]["state"][0]["learner"]
     assert torch.equal(saved["weights"]["target_network.head.bias"], at_10.weights[0]["head.bias"])
@@ -136,7 +137,7 @@ def test_the_maze_is_solved_and_drawn(train, capsys):
 )
 def test_methods_learn_a_corridor(train, tmp_path, method):
     (tmp_path / "maze.txt").write_text("V A . E")
-    words = f"env=maze env.file={tmp_path / 'maze.txt'} env.time_limit=8 algo.epsilon=0.5 algo.explore_steps=0"
+    words = f"env=maze env.file={tmp_path / 'maze.txt'} env.time_limit=8 algo.epsilon=0.5"
     result = train(f"algo={method} {words} optim.lr=0.15 steps=350 eval_every=350 num_seeds=7")
     assert np.median(result.final("eval_return")) == pytest.approx(0.9)
 

@@ -94,7 +94,8 @@ def test_a_batch_of_optimizers_steps_as_the_stock_ones_do(float64, name, extra):
     [
         "algo=tdrc env=collision algo.lam={}",
         "algo=etd env=random_walk net=mlp optim=adam algo.emphasis_beta={}",
-        "algo=qrc env=cartpole net.hidden=[4] algo.learning_starts=5 eval.max_steps=9 algo.epsilon={}",
+        "algo=qrc env=cartpole net.hidden=[4] algo.learning_starts=5 "
+        "eval.max_steps=9 algo.epsilon={}",
         "algo=sarsa env=maze optim.momentum={}",
     ],
 )

@@ -69,7 +69,7 @@ class Replay:
         is_step = is_step[..., 0]
         weight = is_step * self.batch_size / is_step[:, 0].sum().clamp(min=1)
         window |= {"weight": weight * window.get("weight", 1), "first": is_step == 0}
-        return Transition(obs=obs[:, :-1], next_obs=obs[:, 1:], **window)  # type: ignore[arg-type]
+        return Transition(obs=obs[:, :-1], next_obs=obs[:, 1:], **window)
 
     def _kept(self, batch: Transition) -> dict[str, Tensor]:
         wanted = ("reward", "discount", "weight", *self.fields)

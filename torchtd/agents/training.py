@@ -20,7 +20,7 @@ def start(assemble: Assemble, weights: Tree, now: Moment, count_episodes: bool) 
     now = now._replace(step=torch.zeros_like(now.step))
     source, learner = assemble(now.given["hyper"], now.step)
     values = partial(learner.values, weights, now)
-    state = {"step": now.step, "source": source.start(now, values)}
+    state: Tree = {"step": now.step, "source": source.start(now, values)}
     example = source.step(state["source"], now, values)[0]
     state["learner"] = learner.start(weights, example)
     return state | ({"episodes": now.step} if count_episodes else {})

@@ -99,7 +99,8 @@ class CompiledLoop:
             args, split = (count, *(leaves[i] for i in order)), 1 + len(self.carried)
             written = ",".join(str(1 + order.index(i)) for i in step.tables)
             options = {"mutated_arg_indices": written} if written else {}
-            return while_loop_op(*parts, args[:split], args[split:], **options)[1:]
+            repeat: Any = while_loop_op
+            return repeat(*parts, args[:split], args[split:], **options)[1:]
 
         example = (inputs[0], *(inputs[1 + i] for i in order))
         parts = [make_fx(part, tracing_mode="fake")(*example) for part in (condition, body)]

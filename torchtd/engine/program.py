@@ -70,7 +70,8 @@ class BlockStep:
         if noise is None:
             state, given = self.trees(flat)
             noise = self.program.noise(given["seed"], state["step"])
-        batched = torch.func.vmap(self.one, (self.axes, 1), self.axes[: self.num_state])
+        axes: Any = self.axes  # vmap takes lists, though its annotations do not say so.
+        batched = torch.func.vmap(self.one, (axes, 1), axes[: self.num_state])
         return list(batched(list(flat), noise))
 
     def running(self, flat: Sequence[Tensor]) -> Tensor | None:

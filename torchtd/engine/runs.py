@@ -54,6 +54,9 @@ class Runs:
         engine: what is in use, after any fallback. It reproduces these runs bit for bit.
     """
 
+    _blocks: list[list[Tensor]]
+    _pool: ThreadPoolExecutor
+
     def __init__(self, program: Program, state: Tree, given: Tree, engine: Engine) -> None:
         trees = {"state": state, "given": given}
         self.count, flat = len(given["seed"]), leaves(trees)
@@ -75,10 +78,6 @@ class Runs:
             self._blocks = list(self._pool.map(lambda b: self._loop(b, steps), self._blocks))
         else:
             self._blocks = [self._loop(block, steps) for block in self._blocks]
-
-    def running(self) -> bool:
-        """Whether any run has yet to stop."""
-        return any(bool(self._step.running(block)) for block in self._blocks)
 
     def read(self, *path: str) -> Any:
         """The branch of the state at `path`. It may share memory with the runs: do not keep it."""

@@ -21,7 +21,7 @@ from torchtd.exact import MDP
 _TIME_LIMITS = {"acrobot": 500, "cartpole": 500, "maze": 100}
 
 
-class FiniteEnv(gym.Env[int, int]):
+class FiniteEnv(gym.Env[Any, Any]):
     """A finite MDP. An action that a state does not offer acts as the first that it does.
 
     Gymnasium has no place for a problem that restarts after every step, so those run on.
@@ -48,7 +48,7 @@ class FiniteEnv(gym.Env[int, int]):
         return self.state, float(o.reward[i]), bool(o.terminal[i]), False, {}
 
 
-class TaskEnv(gym.Env[Any, int]):
+class TaskEnv(gym.Env[Any, Any]):
     """A task in tensors, one step at a time."""
 
     def __init__(self, name: str) -> None:
@@ -78,7 +78,7 @@ class TaskEnv(gym.Env[Any, int]):
         return self.task.observe(self.state).float().numpy()
 
 
-def _require_action(env: gym.Env[Any, int], action: int) -> None:
+def _require_action(env: gym.Env[Any, Any], action: int) -> None:
     if not env.action_space.contains(action):
         raise ValueError(f"{action!r} is not in {env.action_space}")
 

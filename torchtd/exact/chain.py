@@ -93,10 +93,8 @@ class Chain:
         """d_b: the share of steps that the behaviour policy spends in each state."""
         ends = self.outcomes.terminal | self.outcomes.truncated
         # Restarts pass through one extra state, which keeps the matrix sparse.
-        chain = sparse.block_array(
-            [[self.matrix(~ends), self.mean(ends)[:, None]], [self.mdp.start[None], None]],
-            format="csr",
-        )
+        out, back = map(sparse.csr_array, (self.mean(ends)[:, None], self.mdp.start[None]))
+        chain = sparse.block_array([[self.matrix(~ends), out], [back, None]], format="csr")
         shares = long_run_shares(chain, np.append(self.mdp.start, 0))[:-1]
         return shares / float(shares.sum())
 

@@ -81,7 +81,7 @@ class MDP:
         return np.eye(self.num_states) if self.given_features is None else self.given_features
 
     def with_features(self, features: ArrayLike) -> "MDP":
-        """The same process on other features, starting from values as near the old as they allow."""
+        """The same process on other features, with first values as near the old as can be."""
         x, weights = _array("features", features, (self.num_states, -1)), self.initial_weights
         if weights is not None:
             weights = np.linalg.lstsq(x, self.features @ weights)[0]

@@ -21,7 +21,7 @@ class Squares(NamedTuple):
     @classmethod
     def of(cls, slope: Array, offset: Array) -> "Squares":
         """‖slope @ w + offset‖², however many rows that has."""
-        return cls(np.linalg.qr(np.column_stack([slope, offset]), mode="r"))
+        return cls(_triangle(np.column_stack([slope, offset])))
 
     def __call__(self, weights: Array) -> Array:
         residual = weights @ self.factor[:, :-1].T + self.factor[:, -1]
@@ -64,7 +64,7 @@ class Objectives:
         basis = root[:, None] * jacobian
         basis[~finite] = 0
         if basis.shape[2] > basis.shape[1]:
-            basis = np.linalg.qr(basis.swapaxes(1, 2), mode="r").swapaxes(1, 2)
+            basis = _triangle(basis.swapaxes(1, 2)).swapaxes(1, 2)
         along = np.einsum("rgk,rg->rk", span(basis), error)
         return np.where(finite, (along**2).sum(1), np.nan)
 
@@ -103,6 +103,11 @@ class Objectives:
         reward = o.reward - chain.average_reward
         quadratic = change.T @ sparse.diags_array(weight) @ change
         return quadratic.tocsr(), change.T @ (weight * reward), float(weight @ reward**2)
+
+
+def _triangle(matrix: Array) -> Array:
+    """R of the QR factorisation, which gives every vector the same length as `matrix` does."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
 def span(matrix: Array) -> Array:

@@ -59,7 +59,7 @@ class Policies:
     def _exploring(self, hyper: Tree, step: Tensor) -> policies.Policy | None:
         def scheduled(key: str) -> Tensor:
             if not self.setting["algo.explore_steps"]:
-                return hyper[key]  # type: ignore[no-any-return]
+                return hyper[key]
             return ramp(hyper[f"{key}_start"], hyper[key], hyper["algo.explore_steps"], step)
 
         name = self.setting["algo.behavior"]

@@ -33,7 +33,7 @@ def _starts(assembly: Assembly, seeds: list[int], episodes: int) -> torch.Tensor
     keys = like.new_tensor(seeds, dtype=torch.int32)
     draws = uniforms(keys, 0 * keys, "evaluation start", episodes * task.reset_draws)
     reset = torch.func.vmap(torch.func.vmap(task.reset))
-    return reset(draws.T.reshape(len(seeds), episodes, -1).to(like))  # type: ignore[no-any-return]
+    return reset(draws.T.reshape(len(seeds), episodes, -1).to(like))
 
 
 def _evaluation_driver(assembly: Assembly, seed: int, episode: int) -> Any:

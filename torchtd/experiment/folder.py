@@ -165,7 +165,7 @@ class RunFolder:
             raise InputError(f"{path} was not written by torchtd. Choose another folder.")
         if version != FORMAT:
             raise InputError(f"{path} has format {version}, and this torchtd reads {FORMAT}.")
-        return data  # type: ignore[no-any-return]
+        return data
 
 
 _UNREADABLE = (

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from torchtd import losses, nets
 from torchtd.exact import Chain
@@ -112,6 +112,8 @@ def outcome_coefficients(setting: Setting, problem: Problem, chain: Chain) -> tu
     if setting["algo.n"] > 1 or not setting["algo.lam"]:
         return rho, rho * (setting["algo.n"] > 1)
     trace, ratios = make_trace(setting, setting["algo.lam"], problem), torch.tensor(rho)
-    unused: Tensor = ratios
-    batch = Transition(*[unused] * 4, rho=ratios, target_prob=torch.tensor(chain.target_prob))
+    blank = torch.zeros_like(ratios)
+    batch = Transition(
+        blank, blank, blank, blank, ratios, target_prob=torch.tensor(chain.target_prob)
+    )
     return rho, trace.cut(trace.lam, batch).numpy()

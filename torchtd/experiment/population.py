@@ -102,7 +102,8 @@ class Population:
 
     def measure(self) -> dict[str, Array]:
         """Each metric, `[runs]`. Diverged runs give infinities and NaNs in silence."""
-        weights, found = self.weights(), {}
+        weights = self.weights()
+        found: dict[str, Array] = {}
         with np.errstate(all="ignore"):
             for meter in self.meters:
                 found |= meter(weights, self.runs)

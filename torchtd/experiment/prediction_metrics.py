@@ -86,7 +86,7 @@ class LinearErrors(Errors):
             residual = w.reshape(tables, -1, width - 1) @ self.factors[:, :-1, i]
             residual += offset * self.factors[:, -1:, i]
             squares = np.einsum("trk,trk->tr", residual, residual).reshape(w.shape[:3])
-            return np.sqrt(squares).swapaxes(0, 1).ravel()  # type: ignore[no-any-return]
+            return np.sqrt(squares).swapaxes(0, 1).ravel()
 
         found = {f"rms{name}": norms(w, i, True) for i, name in enumerate(self.names)}
         if self.forecasts[0]:

@@ -139,13 +139,13 @@ class Representation:
                 initial = network.anchors.double().numpy() @ initial
         weight = network.double().weight.data
         weight.copy_(torch.as_tensor(0 if initial is None else initial, dtype=torch.float64))
-        return network  # type: ignore[no-any-return]
+        return network
 
     def _anchors(self) -> torch.Tensor:
         """The features of evenly spaced states."""
         table = self.encoder.table
         spaced: Array = np.linspace(0, len(table) - 1, min(self.setting["net.anchors"], len(table)))
-        return table[spaced.round().astype(int)].unique(dim=0)  # type: ignore[no-any-return]
+        return table[spaced.round().astype(int)].unique(dim=0)
 
     def _custom_network(self) -> nn.Module:
         target = self.setting["net._target_"]

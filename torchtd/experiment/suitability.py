@@ -43,9 +43,9 @@ def _with_problem(s: Setting, problem: Problem) -> Iterator[str]:
         yield "Monte Carlo updates and a budget in episodes need episodes, and this task has none"
     if s["algo.rule"] == "residual" and not problem.chain:
         yield "a second successor needs the model of a finite prediction problem. Try algo=rg_naive"
-    if s["algo.policy"] == "fixed" and problem.control and s["algo.behavior"] != "fixed":
-        if s["algo.behavior"] == "epsilon_greedy" and s["algo.epsilon"] == 0:
-            yield "with algo.epsilon=0 the behaviour does not cover a fixed target policy"
+    always_greedy = s["algo.behavior"] == "epsilon_greedy" and s["algo.epsilon"] == 0
+    if problem.control and s["algo.policy"] == "fixed" and always_greedy:
+        yield "with algo.epsilon=0 the behaviour does not cover a fixed target policy"
     if isinstance(s["algo.interest"], list) and not problem.chain:
         yield "here algo.interest must name a function of the observations"
 

@@ -41,7 +41,7 @@ class Agent(nn.Module):
     @torch.no_grad()
     def values(self, obs: Any) -> Tensor:
         """The value, or each action's, of one observation as its environment gives it."""
-        return self(self.batch([obs]))[0].squeeze(-1)  # type: ignore[no-any-return]
+        return self(self.batch([obs]))[0].squeeze(-1)
 
     @torch.no_grad()
     def act(self, obs: Any) -> int:

@@ -44,7 +44,7 @@ def action_dependent(psi: Scalar, batch: Transition) -> Tensor:
 
 def psi_for(zeta: Scalar, smallest: float, largest: float) -> Scalar:
     """ψ for ζ in [0, 1], given the range of max(π, b) over states and actions."""
-    beyond_half = (abs(2 * zeta - 1) + 2 * zeta - 1) / 2
+    beyond_half = (2 * zeta - 1) * (zeta > 0.5)
     return 2 * zeta / largest + beyond_half * (1 / smallest - 2 / largest)
 
 

@@ -5,7 +5,7 @@ The equations are for linear values with the trace z ← ρ(γλz + x), which is
 For a network, read ∇v for x and h(S) for h·x.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -47,7 +47,7 @@ class GradientTD(Loss):
             Sutton & Barto. The expected update is the same.
     """
 
-    traced = ("value", "aux")
+    traced: ClassVar[tuple[str, ...]] = ("value", "aux")
 
     def __init__(
         self, value: nn.Module, aux: nn.Module, *, rho_on_aux: bool = False, **options: Any

@@ -36,6 +36,8 @@ class Online(nn.Module):
         rho_clip: an upper bound on the ratios. With 1 this is V-trace (Espeholt et al. 2018).
     """
 
+    state: Tree
+
     def __init__(
         self,
         loss: Loss,
@@ -81,8 +83,7 @@ class Online(nn.Module):
 
     def reset(self) -> None:
         """Forget everything but the weights."""
-        self.state: Tree = {}
-        self._streams = 0
+        self.state, self._streams = {}, 0
 
     def get_extra_state(self) -> Tree:
         return {"state": self.state, "streams": self._streams}
@@ -111,7 +112,7 @@ class Online(nn.Module):
     def weigh(self, state: Tree, batch: Transition) -> tuple[Transition, Tree]:
         """Clip the ratios and apply the emphasis. This needs the steps in their order."""
         if self.rho_clip is not None and batch.rho is not None:
-            batch = batch._replace(rho=batch.rho.clamp(max=self.rho_clip))  # type: ignore[arg-type]
+            batch = batch._replace(rho=batch.rho.clamp(max=self.rho_clip))
         if not self.emphasis:
             return batch, state
         emphasis, carried = self.emphasis.advance(

@@ -1,6 +1,7 @@
 """Backward-view eligibility traces, for any network."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -79,7 +80,7 @@ class Trace:
             cut = cuts.uncorrected if name == "behavior_aux" else self.cut
             increment = _linearise(loss, name, batch)
             if batch.weight is not None:
-                increment = tree_map(lambda x: per_row(batch.weight, x), increment)
+                increment = tree_map(partial(per_row, batch.weight), increment)
             now[name], carried[name] = accumulate(
                 state[name], increment, batch, cut(self.lam, batch), loss.target.action_values
             )
@@ -117,8 +118,8 @@ def _linearise(loss: Any, name: str, batch: Transition) -> Tree:
     def output(weights: dict[str, Tensor], row: dict[str, Tensor]) -> Tensor:
         obs, action = row["obs"][None], row["action"][None] if "action" in row else None
         if name == "value":
-            return call_with(loss, weights, loss.predict, obs, action)[0]  # type: ignore[no-any-return]
-        return call_with(loss, weights, loss.predict_both, obs, action)[1][0]  # type: ignore[no-any-return]
+            return call_with(loss, weights, loss.predict, obs, action)[0]
+        return call_with(loss, weights, loss.predict_both, obs, action)[1][0]
 
     weights = tree_map(Tensor.detach, _weights(loss, name))
     rows = {key: x for key, x in batch.tensors().items() if key in ("obs", "action")}
