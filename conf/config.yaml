@@ -27,7 +27,7 @@ eval:                     # of the greedy policy, in control
 
 divergence:               # a run has diverged if, at its end, it is not finite or past either:
   weight_norm: 1.0e+6
-  error_factor: 10        # RMSVE over the largest of its first, the true values' and the rewards'
+  error_factor: auto      # 10: RMSVE over the largest of its first, the true values' and the rewards'
 
 algo:
   name: ???
@@ -40,7 +40,7 @@ algo:
   reward_lr_ratio: auto   # that average's step size over optim.lr
   # Which way to move
   rule: semi_gradient     # or residual, naive_residual, gtd2, tdc, tdrc, htd, proximal_gtd2,
-                          # streaming_tdrc, lstd
+                          # streaming_tdrc, lstd, ordinary_sampling, weighted_sampling
   error: squared          # or absolute, huber; for the semi-gradient rule
   aux: auto               # h: a head on the last hidden layer, a network, or the tangent ∇v·h
   aux_lr_ratio: auto      # η: h's step size over optim.lr
@@ -54,6 +54,10 @@ algo:
   emphasis: false
   emphasis_beta: null     # the follow-on trace's decay, if not γ
   interest: null          # a number per state, or package.function of a batch of observations
+  # For the two sampling rules
+  first_visit: true       # or count every visit
+  per_decision: false     # weight each reward by the ratios up to it alone
+  horizon: 16             # ... for this many rewards; later ones take the whole episode's ratio
   # Less variance
   average: false          # report the mean of the weights (Polyak-Ruppert)
   average_from: 0         # ... since this step
@@ -65,7 +69,7 @@ algo:
   policy: auto            # the target policy: behavior, greedy, or fixed
   epsilon: auto           # ε, after explore_steps
   epsilon_start: 1.0
-  temperature: 1.0        # of softmax, after explore_steps
+  temperature: auto       # of softmax, after explore_steps
   temperature_start: 1.0
   explore_steps: auto     # the steps over which those two change linearly; 0 for constant
   # Deep learning

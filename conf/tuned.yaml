@@ -3,13 +3,14 @@
 #   points: how many evaluation points a run gets
 #   steps_per_episode: a guess, by which engine=auto judges a budget in episodes
 #   lr_per_norm: optim.lr is this over the largest x·x and the largest ρ
-# A step size or ε that the user gives is constant, unless they ask for a schedule too.
+# A step size, ε or temperature that the user gives is constant, unless they ask for a schedule too.
 
 - set:
     steps: 3000
     points: 100
     steps_per_episode: 10
     device: cpu
+    divergence.error_factor: 10
     dtype: float32
     env.gamma: 0.99
     features.name: own
@@ -29,6 +30,7 @@
     algo.behavior: epsilon_greedy
     algo.policy: behavior
     algo.epsilon: 0
+    algo.temperature: 1
     algo.explore_steps: 0
     algo.lam: 0
     algo.n: 1
@@ -49,7 +51,7 @@
   set: {algo.aux: head, points: 20}
 
 # Problems
-- when: {env: [a_split, a_presplit, random_walk, random_walk_1000, boyan, boyan_tdrc, cliff_walking, mountain_car]}
+- when: {env: [a_split, a_presplit, blackjack, infinite_variance, random_walk, random_walk_1000, boyan, boyan_tdrc, cliff_walking, mountain_car]}
   set: {env.gamma: 1}
 - when: {env: [spiral, collision, random_mdp, maze, be_pair_1, be_pair_2]}
   set: {env.gamma: 0.9}
@@ -61,7 +63,7 @@
   set: {env.gamma: 1}
 - when: {env: [baird, w_to_2w, tsitsiklis_van_roy]}
   set: {steps: 1000}
-- when: {env: [collision, random_walk_1000, random_mdp, file, spiral], updates: sampled}
+- when: {env: [blackjack, infinite_variance, collision, random_walk_1000, random_mdp, file, spiral], updates: sampled}
   set: {steps: 20000}
 - when: {env: random_walk_1000, net: [mlp, custom, averager]}
   set: {features.name: scaled}
@@ -94,6 +96,8 @@
   set: {optim.lr: 0.02}
 
 # Prediction
+- when: {algo.rule: [ordinary_sampling, weighted_sampling]}
+  set: {features.name: tabular, divergence.error_factor: null}
 - when: {env: baird, net: linear, optim: sgd, algo.target: state, algo.lam: 0, algo.n: 1}
   set: {optim.lr: 0.01}
 - when: {env: baird, net: linear, optim: sgd, algo: [gtd2, tdc, proximal_gtd2, nonlinear_gtd2, nonlinear_tdc], algo.lam: 0}
@@ -149,7 +153,7 @@
   set: {env.gamma: 0.99, steps: 150000}
 - when: {algo.target: *control, env: &tasks [mountain_car, cartpole, acrobot, gym], net: *deep}
   set: {algo.epsilon: 0.02, algo.explore_steps: 10000}
-- when: {algo: [dqn, qc, qrc], env: *tasks}
+- when: {algo: [dqn, qc, qrc], env: *tasks, algo.cut: uncorrected, algo.emphasis: false}
   set: {algo.n: 5}
 - when: {algo: [dqn, qc, qrc], env: [mountain_car, cartpole, acrobot], net: *deep, optim: adam}
   set: {optim.lr: 0.001, optim.decay_steps: 100000, optim.decay_to: 0.02}

@@ -10,7 +10,7 @@ import torch
 from hypothesis import settings
 
 from torchtd import train as command
-from torchtd.experiment.command_line import run_hydra
+from torchtd.experiment.command_line import CONF, run_hydra
 from torchtd.experiment.defaults import resolve
 from torchtd.experiment.population import Population
 from torchtd.experiment.settings import flatten, grid
@@ -73,7 +73,7 @@ def population():
 
     def build(words):
         configs = []
-        run_hydra("config", words.split(), configs.append)
+        run_hydra(CONF / "config.yaml", words.split(), configs.append)
         return Population(grid(resolve(flatten(configs[0]))))
 
     return build

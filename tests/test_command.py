@@ -117,6 +117,9 @@ def test_a_tuned_step_size_belongs_to_its_optimizer(population):
         ("algo=differential_td env=boyan", "continuing task"),
         ("algo=differential_td env.gamma=0.9", "do not discount"),
         ("algo=differential_td algo.lam=1", "must be below 1"),
+        ("algo=differential_sarsa env=gym env.id=CartPole-v1", "continuing task"),
+        ("algo=mc_weighted env=boyan net=mlp", "tabular by nature"),
+        ("algo=mc_ordinary env=baird", "episodes terminate"),
         ("algo=rg env=cartpole", "second successor"),
         ("algo=rg algo.lam=0.5", "no form with eligibility traces"),
         ("algo=td algo.lam=[0,0.5] algo.n=2", "not both"),
@@ -225,11 +228,19 @@ def test_a_finished_run_is_reported_and_another_is_refused(train, capsys):
     before, table = contents(first.path), capsys.readouterr().out
     train("steps=20 optim.lr=0.01 workers=1", out=first.path)
     assert capsys.readouterr().out == table
-    for words, message in (("steps=10", "steps was 20, is 10"), ("optim.lr=0.5", "optim.lr was")):
+    for words, message in (("steps=10", "steps was 20, is 10"), ("steps=20", "optim.lr was")):
         with pytest.raises(InputError, match=message):
             train(words, out=first.path)
     assert contents(first.path) == before
     assert train("steps=200", out=first.path).metrics["step"].tolist() == list(range(201))
+
+
+def test_an_edited_network_cannot_resume(train, monkeypatch):
+    words = "algo=td net=custom net._target_=networks.plain"
+    folder = train(f"{words} steps=2").path
+    monkeypatch.setattr("networks.plain", lambda obs_shape, num_outputs: torch.nn.Linear(8, 1))
+    with pytest.raises(InputError, match="code has changed"):
+        train(f"{words} steps=4", out=folder)
 
 
 def test_nothing_is_destroyed_by_damage_a_rival_or_a_full_disk(train, monkeypatch, tmp_path):

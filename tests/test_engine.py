@@ -97,11 +97,13 @@ def test_a_batch_of_optimizers_steps_as_the_stock_ones_do(float64, name, extra):
         "algo=qrc env=cartpole net.hidden=[4] algo.learning_starts=5 "
         "eval.max_steps=9 algo.epsilon={}",
         "algo=sarsa env=maze optim.momentum={}",
+        "algo=td env=boyan optim.decay_steps={}e2",
     ],
 )
 def test_a_run_in_a_grid_is_that_run_alone(train, words):
     common = "steps=30 eval_every=15 dtype=float64"
-    grid = train(f"{words.format('[0,0.5]')} optim.lr=[0.01,0.02] num_seeds=3 {common}")
+    listed = words.format("[0,0.5]").replace("[0,0.5]e2", "[0,50]")
+    grid = train(f"{listed} optim.lr=[0.01,0.02] num_seeds=3 {common}")
     for index, (value, lr) in ((1, (0, 0.02)), (2, (0.5, 0.01))):
         params = grid.summary["settings"][index]["params"]
         if list(params).index("optim.lr") == 0:

@@ -162,8 +162,12 @@ def test_large_chains_solve_as_small_ones_do(monkeypatch, branching):
 def test_terminal_states_in_arrays():
     p = np.zeros((3, 1, 3))
     p[0, 0, 1] = p[1, 0, 2] = 1
-    mdp = MDP.from_arrays(p, [[1], [2], [99]], terminal=[2], gamma=1)
-    assert_allclose(Chain(mdp).values, [3, 2, 0])
+    for terminal in ([2], [False, False, True]):
+        mdp = MDP.from_arrays(p, [[1], [2], [99]], terminal=terminal, gamma=1)
+        assert_allclose(Chain(mdp).values, [3, 2, 0])
+    p[2, 0, 2] = 1
+    absorbed = Chain(MDP.from_arrays(p, [[1], [2], [0]], gamma=1, start=[1, 0, 0]))
+    assert_allclose([absorbed.values, absorbed.stationary], [[3, 2, 0], [0.5, 0.5, 0]])
 
 
 @pytest.mark.parametrize(
@@ -179,6 +183,7 @@ def test_terminal_states_in_arrays():
         ({"rewards": [1, 2]}, "rewards must have shape"),
         ({"start": [0.5, 0.6]}, "start must be probabilities"),
         ({"gamma": 1.1}, "gamma"),
+        ({"terminal": [0, 0]}, "terminal"),
         ({"terminal": [5]}, "terminal"),
     ],
 )

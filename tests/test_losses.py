@@ -129,7 +129,7 @@ def test_action_value_updates(name, seed):
     w, h = rng.normal(size=(2, 3, D))
     a, a2, pi = rng.integers(3), rng.integers(3), rng.dirichlet(np.ones(3))
     batch = batch._replace(weight=None, action=torch.tensor([a]), next_action=torch.tensor([a2]))
-    batch = batch._replace(next_policy=torch.tensor(pi)[None])
+    batch = batch._replace(next_policy=torch.tensor(pi)[None], rho=None)
     target, onward = {
         "sarsa": (Sarsa(), np.eye(3)[a2]),
         "expected": (Expected(), pi),
@@ -248,6 +248,10 @@ def test_outputs_may_be_flat_or_a_column_and_nothing_else():
         (lambda v, b: SemiGradient(v, target=Greedy())(b), "needs the batch's actions"),
         (lambda v, b: SemiGradient(v, target=Sarsa())(b), "next_action"),
         (lambda v, b: SemiGradient(v, target=Expected())(b), "next_policy"),
+        (lambda v, b: SemiGradient(v, target=Greedy), "such as Greedy"),
+        (lambda v, b: SemiGradient(v.requires_grad_(False)), "nothing to train"),
+        (lambda v, b: TDC(v, linear(np.ones((2, D))))(b), "aux gives"),
+        (lambda v, b: Sarsa().ratio(b), "next_rho as well"),
         (lambda v, b: TDC(v, v), "no parameters of its own"),
         (lambda v, b: TDC(v, AuxHead(D)), "forward_with_hidden"),
         (lambda v, b: TDRC(v, copy.deepcopy(v), beta=-1), "beta"),

@@ -306,6 +306,8 @@ def test_psi_runs_through_the_papers_three_points():
     ("attempt", "message"),
     [
         (lambda v, h: Trace(1.5), "lam"),
+        (lambda v, h: Online(TDC(v, h), trace=0.9), "pass Trace"),
+        (lambda v, h: Online(TDC(v, h), trace=Trace(0.9, "retrace")), "function from cuts"),
         (lambda v, h: NStep(0), "at least 1"),
         (lambda v, h: Online(ResidualGradient(v), trace=Trace(0.5)), "no form with"),
         (lambda v, h: Online(TDC(v, Tangent(v)), trace=Trace(0.5)), "exact nonlinear"),
@@ -315,5 +317,5 @@ def test_psi_runs_through_the_papers_three_points():
     ],
 )
 def test_senseless_combinations_are_refused(attempt, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((TypeError, ValueError), match=message):
         attempt(linear(np.ones(D)), linear(np.ones(D)))

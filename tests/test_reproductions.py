@@ -23,10 +23,8 @@ def powers(low, high):
 
 
 def best_average(result, metric):
-    averages = [
-        s["average"][metric]["mean"] for s in result.summary["settings"] if not s["diverged"]
-    ]
-    return min(averages or [s["average"][metric]["mean"] for s in result.summary["settings"]])
+    """The paper's rule: the least mean over the run, whether or not some seeds blow up."""
+    return min(s["average"][metric]["mean"] for s in result.summary["settings"])
 
 
 TABLE_PROBLEMS = {

@@ -90,7 +90,7 @@ def main(arguments: list[str]) -> None:
     arguments = [a if "=[" in a else quote_paths([a], ["env.policy"])[0] for a in arguments]
     if is_sweep(arguments):
         arguments = _sweep_options(arguments) + arguments
-    run_hydra("config", arguments, job)
+    run_hydra(CONF / "config.yaml", arguments, job)
 
 
 if __name__ == "__main__":

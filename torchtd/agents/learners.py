@@ -183,6 +183,8 @@ class GradientLearner:
         weights["value.mean"], weights["value.variance"] = running_moments(
             weights["value.mean"], weights["value.variance"], self.encode(batch.obs)[0], count
         )
+        if "aux.mean" in weights:
+            weights |= {f"aux.{name}": weights[f"value.{name}"] for name in ("mean", "variance")}
         total = returns["sum"] + batch.reward[0]
         mean, variance = running_moments(returns["mean"], returns["variance"], total, count)
         carried = torch.where(ended, 0, batch.discount[0] * total)

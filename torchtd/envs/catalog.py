@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from torchtd.envs import benchmarks, classic, counterexamples, finite_control
+from torchtd.envs import benchmarks, classic, counterexamples, finite_control, monte_carlo
 from torchtd.envs.task import Task
 from torchtd.exact import MDP
 
@@ -14,10 +14,12 @@ FINITE: dict[str, Callable[..., MDP]] = {
     "baird": counterexamples.baird,
     "be_pair_1": counterexamples.be_pair,
     "be_pair_2": partial(counterexamples.be_pair, second=True),
+    "blackjack": monte_carlo.blackjack,
     "boyan": benchmarks.boyan,
     "boyan_tdrc": benchmarks.boyan_tdrc,
     "cliff_walking": finite_control.cliff_walking,
     "collision": benchmarks.collision,
+    "infinite_variance": monte_carlo.infinite_variance,
     "random_mdp": benchmarks.random_mdp,
     "random_walk": benchmarks.random_walk,
     "random_walk_1000": benchmarks.random_walk_1000,

@@ -38,7 +38,7 @@ class Adapter:
     counts from 0. Any other Tuple or Dict is flattened, with its discrete parts one-hot.
     """
 
-    def __init__(self, env: gym.Env[Any, Any]) -> None:
+    def __init__(self, env: Any) -> None:
         actions, self.space = env.action_space, env.observation_space
         if not isinstance(actions, gs.Discrete):
             kind = "continuous" if isinstance(actions, gs.Box) else type(actions).__name__

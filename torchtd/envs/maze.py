@@ -102,7 +102,8 @@ class Maze:
         table = [f"{'row col':>7}  {'action':<6}" + "".join(f"{move:>8}" for move in MOVES)]
         for (i, j), values in zip(self.states(), q, strict=True):
             best = int(np.argmax(values))
-            grid[i][j] = self.rows[i][j].replace(".", " ") + _ARROWS[best]
+            arrow, move = (_ARROWS[best], list(MOVES)[best]) if np.ptp(values) > 0 else ("?", "?")
+            grid[i][j] = self.rows[i][j].replace(".", " ") + arrow
             numbers = "".join(f"{value:8.3f}" for value in values)
-            table.append(f"{i + 1:3} {j + 1:3}  {list(MOVES)[best]:<6}{numbers}")
+            table.append(f"{i + 1:3} {j + 1:3}  {move:<6}{numbers}")
         return "\n".join([*(" ".join(row) for row in grid), "", *table])

@@ -101,7 +101,7 @@ def _parse(document: Any, gamma: float | None) -> MDP:
         target.append(_shares(chosen, f"the target policy of state {name}", list(actions)))
     weights = top.get("initial_weights")
     return MDP.create(
-        Outcomes.of(rows),
+        Outcomes.of(rows).ending_where_absorbed(),
         gamma=_number(top["gamma"], "gamma") if gamma is None else gamma,
         behavior=behavior,
         target=target,

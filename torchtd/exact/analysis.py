@@ -27,6 +27,8 @@ class Analysis(Chain):
 
     def objective(self, name: str, weights: ArrayLike) -> Array:
         """A mean squared error of weights `[..., d]`: `ve`, `be`, `pbe`, `tde` or `re`."""
+        if hasattr(weights, "detach"):
+            weights = weights.detach().cpu()
         w, d = np.asarray(weights, float), self.mdp.features.shape[1]
         if w.shape[-1:] != (d,):
             raise InputError(f"weights must have shape [..., {d}], not {list(w.shape)}")

@@ -107,6 +107,8 @@ class Chain:
         self, lam: float = 0.0, beta: float | None = None, rho: Array | None = None
     ) -> Array:
         """m = d_b·E[M | S], the weighting of ETD(λ, β). `rho` replaces the outcomes' ratios."""
+        if not (0 <= lam <= 1 and 0 <= (beta or 0) <= 1):
+            raise InputError("lam and beta must lie in [0, 1]")
         decay = self.carry if beta is None else beta * np.sign(self.carry)
         if self.differential and beta in (None, 1):
             raise InputError("with gamma 1 and no termination, emphasis needs a decay β below 1")

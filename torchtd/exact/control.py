@@ -17,13 +17,11 @@ def optimal_action_values(mdp: MDP) -> Array:
     With γ = 1 and no termination the values are differential, with the first state's at 0.
     """
     rewards, transitions = _model(mdp)
-    offered = np.zeros(mdp.behavior.shape, bool)
-    offered[mdp.outcomes.state, mdp.outcomes.action] = True
     differential = Chain(mdp).differential
     v = np.zeros(mdp.num_states)
     for _ in range(_MAX_SWEEPS):
-        backup = (rewards + mdp.gamma * (transitions @ v)).reshape(offered.shape)
-        q = np.where(offered, backup, -np.inf)
+        backup = (rewards + mdp.gamma * (transitions @ v)).reshape(mdp.offered.shape)
+        q = np.where(mdp.offered, backup, -np.inf)
         if differential:
             q -= q[0].max()
         change = q.max(1) - v

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from torchtd.errors import unknown
+from torchtd.errors import InputError
 from torchtd.exact.chain import Chain
 from torchtd.exact.markov import discounted_sum
 from torchtd.exact.mdp import Array
@@ -41,6 +41,17 @@ class Method:
     aux_lr_ratio: float = 1.0
     beta: float = 0.0
     reward_lr_ratio: float = 1.0
+
+    def __post_init__(self) -> None:
+        if self.rule not in RULES:
+            raise InputError(
+                f"Unknown rule {self.rule!r}. Choose from: {', '.join(RULES)}. TD is "
+                "semi_gradient, ETD adds emphatic=True, and TDRC is tdc with beta=1."
+            )
+        if not (0 <= self.lam <= 1 and 0 <= (self.emphasis_beta or 0) <= 1):
+            raise InputError("lam and emphasis_beta must lie in [0, 1]")
+        if self.n < 1 or (self.n > 1 and (self.lam or self.rule != "semi_gradient")):
+            raise InputError("n must be 1, or more for the semi-gradient rule without lam")
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +99,6 @@ class ExpectedUpdate:
 
 def expected_update(chain: Chain, x: Array, method: Method) -> ExpectedUpdate:
     """The system of `method` on features `x`, with states weighted as the behaviour visits them."""
-    if method.rule not in RULES:
-        raise unknown("rule", method.rule, RULES)
     rho = chain.rho if method.rho_clip is None else chain.rho.clip(max=method.rho_clip)
     weight = chain.stationary
     if method.emphatic:

@@ -46,6 +46,15 @@ class Outcomes(NamedTuple):
             ~terminal & truncated,
         )
 
+    def ending_where_absorbed(self) -> "Outcomes":
+        """Read a state that only ever loops, for no reward, as the end of an episode.
+
+        The values are the same, and the states before it keep their share of the weighting.
+        """
+        goes_on = (self.next_state != self.state) | (self.reward != 0) | self.terminal
+        absorbing = np.setdiff1d(self.state, self.state[goes_on & (self.prob > 0)])
+        return self._replace(terminal=self.terminal | np.isin(self.next_state, absorbing))
+
     def take(self, index: Array) -> "Outcomes":
         return Outcomes._make(column[index] for column in self)
 
@@ -79,6 +88,13 @@ class MDP:
     @cached_property
     def features(self) -> Array:
         return np.eye(self.num_states) if self.given_features is None else self.given_features
+
+    @cached_property
+    def offered(self) -> Array:
+        """Which actions each state has, `[states, actions]`."""
+        offered = np.zeros(self.behavior.shape, bool)
+        offered[self.outcomes.state, self.outcomes.action] = True
+        return offered
 
     def with_features(self, features: ArrayLike) -> "MDP":
         """The same process on other features, with first values as near the old as can be."""
@@ -175,16 +191,20 @@ class MDP:
         Args:
             transitions: p(s′|s,a), `[states, actions, states]`.
             rewards: `[states, actions]` or `[states, actions, states]`.
-            terminal: the states that end an episode when entered. Their own rows are ignored,
-                and the default start leaves them out.
+            terminal: the states that end an episode when entered, as indices or as a mask. Their
+                own rows are ignored, and the default start leaves them out. A state that only
+                loops, for no reward, ends an episode too.
         """
         p = _array("transitions", transitions, (-1, -1, -1))
         count, actions = p.shape[:2]
         p = _array("transitions", p, (count, actions, count))
         r = _array("rewards", rewards, p.shape if np.ndim(rewards) == 3 else p.shape[:2])
         r = np.broadcast_to(r.reshape(count, actions, -1), p.shape)
-        ends = np.isin(np.arange(count), terminal)
-        if ends.sum() != len(set(terminal)) or ends.all():
+        listed = np.asarray(terminal)
+        if listed.dtype == bool and listed.shape == (count,):
+            listed = np.flatnonzero(listed)
+        ends = np.isin(np.arange(count), listed)
+        if listed.dtype == bool or ends.sum() != listed.size or ends.all():
             raise InputError(f"terminal must list some, not all, of the states 0 to {count - 1}")
         p[ends] = 0
         p[ends, :, ends] = 1
@@ -196,7 +216,7 @@ class MDP:
             "state_names": [str(i) for i in range(count)],
             "action_names": [str(i) for i in range(actions)],
         }
-        return cls.create(outcomes, **defaults | parts)
+        return cls.create(outcomes.ending_where_absorbed(), **defaults | parts)
 
 
 def _check_outcomes(outcomes: Outcomes, states: Sequence[str], actions: Sequence[str]) -> Array:

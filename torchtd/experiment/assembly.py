@@ -10,6 +10,7 @@ from torchtd import losses
 from torchtd.agents.acting import Acting, ramp
 from torchtd.agents.finite_sources import Sampled, Sweep
 from torchtd.agents.learners import GradientLearner, Learner, LeastSquaresLearner
+from torchtd.agents.monte_carlo import ImportanceSampler
 from torchtd.agents.optimizer import Optimizer
 from torchtd.agents.replay import Replay
 from torchtd.agents.source import Source
@@ -23,6 +24,7 @@ from torchtd.experiment.memory import require_memory
 from torchtd.experiment.problems import locate
 from torchtd.experiment.representation import Representation
 from torchtd.experiment.settings import Setting
+from torchtd.experiment.suitability import SAMPLING
 from torchtd.policies import Policy
 from torchtd.trees import Tree
 
@@ -39,7 +41,7 @@ class Assembly:
         self.like = torch.zeros((), dtype=representation.dtype, device=setting["device"])
         self.encoder = representation.encoder.to(self.like.device)
         self.networks = methods.make_networks(setting, representation).to(self.like.device)
-        if setting["algo.rule"] != "lstd":
+        if setting["algo.rule"] not in ("lstd", *SAMPLING):
             options = setting.group("optim", "lr", "decay_steps", "decay_to")
             self.optimizer = Optimizer(setting["optim.name"], **options)
         self.expected = setting["updates"] == "expected"
@@ -77,9 +79,14 @@ class Assembly:
 
     def _learner(self, hyper: Tree, step: Tensor, policy: Policy | None, encode: Any) -> Learner:
         s = self.setting
+        if s["algo.rule"] in SAMPLING:
+            rewards = s["algo.horizon"] if s["algo.per_decision"] else 0
+            weighted = s["algo.rule"] == "weighted_sampling"
+            return ImportanceSampler(weighted, s["algo.first_visit"], rewards + 1)
         lr = 0.0 if s["algo.rule"] == "lstd" else hyper["optim.lr"]
         if s["optim.decay_steps"]:
-            lr = lr * ramp(1.0, hyper["optim.decay_to"], hyper["optim.decay_steps"], step)
+            steps = hyper["optim.decay_steps"]
+            lr = lr * ramp(1.0, torch.where(steps > 0, hyper["optim.decay_to"], 1), steps, step)
         parts = dict(self.sweep_memory)
         if not self.expected:
             parts = methods.make_memory(s, hyper, self.problem)

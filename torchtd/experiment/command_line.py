@@ -64,7 +64,7 @@ def is_sweep(arguments: list[str]) -> bool:
     return bool({"-m", "--multirun"} & set(arguments))
 
 
-def run_hydra(config_name: str, arguments: list[str], job: Callable[[Any], None]) -> None:
+def run_hydra(file: Path, arguments: list[str], job: Callable[[Any], None]) -> None:
     """Compose the config, or each of a sweep's, and call `job` with it as plain data."""
     import hydra
     from hydra.errors import HydraException, MissingConfigException
@@ -74,7 +74,7 @@ def run_hydra(config_name: str, arguments: list[str], job: Callable[[Any], None]
 
     failures: list[Exception] = []
 
-    @hydra.main(str(CONF), config_name, version_base="1.3")
+    @hydra.main(str(file.parent), file.stem, version_base="1.3")
     def compose_and_run(config: DictConfig) -> None:
         show_log()
         try:
@@ -107,8 +107,23 @@ def run_hydra(config_name: str, arguments: list[str], job: Callable[[Any], None]
         sys.argv = argv
 
 
+def run_simple_command(
+    name: str, arguments: list[str], texts: Iterable[str], job: Callable[[Any], None]
+) -> None:
+    """A command without groups, whose config file is its help. `texts` are keys to quote."""
+    file = CONF / "commands" / f"{name}.yaml"
+    if {"-h", "--help"} & set(arguments):
+        print(re.sub(r"(?m)^# ?", "", file.read_text("utf-8")))
+    elif is_sweep(arguments) or any(re.match(r"\+(?!kwargs\.)", a) for a in arguments):
+        raise InputError(f"torchtd.{name} takes only the keys in its --help, and no sweeps.")
+    else:
+        run_hydra(file, quote_paths(arguments, texts), job)
+
+
 def _explained(error: Exception) -> InputError:
     message = str(error).strip().splitlines()[0]
+    if message.startswith("Ambiguous value"):
+        return InputError(f"{message}. Write [a,b] for a grid of numbers, or add -m for a sweep.")
     key = re.search(r"Could not override '([^']+)'", message)
     if not key:
         override = getattr(error, "override", None)

@@ -1,5 +1,6 @@
 """How good the greedy policy is, for runs that act. None of this touches their training."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,15 @@ from torchtd import exact
 from torchtd.agents import greedy_episodes
 from torchtd.engine import Engine, Runs, over_runs
 from torchtd.engine.streams import uniforms
+from torchtd.envs.maze import MOVES
 from torchtd.exact.mdp import Array
 from torchtd.experiment.assembly import Assembly
 from torchtd.experiment.problems import LONGEST_EPISODE
 from torchtd.experiment.readout import Readout
 from torchtd.policies import greedy, sample
 from torchtd.trees import Tree
+
+log = logging.getLogger(__name__)
 
 DEFAULT_CAP = 1000
 _MOST_STATES_FOR_GAIN = 500
@@ -52,6 +56,9 @@ class ExactControl:
         self.best = exact.optimal_action_values(mdp)
         self.scale = float(np.sqrt(max((self.best**2).mean(), (mdp.outcomes.reward**2).mean())))
         self.optimal = self.best >= self.best.max(1, keepdims=True) - 1e-9 * self.scale
+        start = int(mdp.start.argmax())
+        if assembly.problem.maze and self.optimal[start, list(MOVES).index("stay")]:
+            log.warning("Note: no exit is worth the walk, so staying is optimal. Raise env.gamma.")
         self.differential = assembly.setting["algo.differential"]
 
     def action_values(self, weights: Tree) -> Array:

@@ -18,12 +18,19 @@ from torchtd.experiment.suitability import check_suitable
 
 COMPILE_FROM_STEPS = 5000
 COMPILE_FROM_RUN_STEPS = 5_000_000
-_SCHEDULES = {"optim.lr": "optim.decay_steps", "algo.epsilon": "algo.explore_steps"}
-_GROUPS = ("algo", "env", "net", "optim")
+_SCHEDULES = {
+    "optim.lr": "optim.decay_steps",
+    "algo.epsilon": "algo.explore_steps",
+    "algo.temperature": "algo.explore_steps",
+}
+_KEPT_FROM_THE_START = ("engine", "device", "eval_every")
 
 
 def resolve(config: Config, stored: Config | None = None) -> Config:
-    """A checked config with no `auto` left. A run that is resumed keeps its `stored` choices."""
+    """A checked config with no `auto` left; `chosen` lists the keys that had it.
+
+    A run that is resumed keeps its `stored` choices, whatever the defaults are now.
+    """
     config = checked(config)
     if config["episodes"] is not None:
         if config["steps"] not in (AUTO, None):
@@ -31,9 +38,10 @@ def resolve(config: Config, stored: Config | None = None) -> Config:
         config["steps"] = None
     elif config["steps"] is None:
         raise InputError("Give a budget: steps or episodes.")
-    if stored and all(config[f"{g}.name"] == stored[f"{g}.name"] for g in _GROUPS):
-        kept = {key for key in config.keys() & stored.keys() if config[key] == AUTO}
-        config |= {key: stored[key] for key in kept - {"workers"} if stored[key] is not None}
+    chosen = [key for key, value in config.items() if value == AUTO]
+    if stored:
+        kept = {*stored["chosen"], *_KEPT_FROM_THE_START} - {"workers"}
+        config |= {key: stored[key] for key in chosen if key in kept}
 
     tuned = _tuned(config)
     per_norm = tuned.pop("lr_per_norm")
@@ -63,7 +71,7 @@ def resolve(config: Config, stored: Config | None = None) -> Config:
     for key in (key for key, value in config.items() if value == AUTO):
         if not (key.startswith("net.") and config["net.name"] == "custom"):
             raise InputError(f"{key} cannot be auto: give it a value.")
-    return config
+    return config | {"chosen": chosen}
 
 
 def _tuned(config: Config) -> Config:

@@ -23,10 +23,11 @@ from torchtd.exact.mdp import Array
 from torchtd.experiment.settings import Config, flatten, nest
 
 FORMAT = 1
+_DIGEST = "env_file_sha256"
 CONFIG, SUMMARY, METRICS = "config.yaml", "summary.json", "metrics.npz"
 CHECKPOINT, WEIGHTS, PROBLEM, EVENTS = "checkpoint.pt", "weights.pt", "problem.txt", "tensorboard"
 
-MAY_DIFFER = ("out", "workers", "checkpoint_seconds", "env.file")
+MAY_DIFFER = ("out", "workers", "checkpoint_seconds", "env.file", "chosen")
 """Keys that do not change the results. A problem file is compared by its content."""
 
 
@@ -125,7 +126,8 @@ class RunFolder:
             old, new = stored.get(key), config.get(key)
             grew = key in ("steps", "episodes") and old and new and new > old
             if old != new and key not in MAY_DIFFER and not grew:
-                differences.append(f"{key} was {old}, is {new}")
+                changed = "the content of env.file has changed"
+                differences.append(changed if key == _DIGEST else f"{key} was {old}, is {new}")
         if differences:
             raise InputError(
                 f"{self.path} holds a different run: {'; '.join(differences)}. "
@@ -179,4 +181,4 @@ def with_file_digest(config: Config) -> Config:
     file = config.get("env.file")
     if not file or not os.path.isfile(file):
         return config
-    return config | {"env_file_sha256": hashlib.sha256(Path(file).read_bytes()).hexdigest()}
+    return config | {_DIGEST: hashlib.sha256(Path(file).read_bytes()).hexdigest()}

@@ -10,6 +10,7 @@ from torchtd.exact.mdp import Array
 from torchtd.experiment.methods import outcome_coefficients
 from torchtd.experiment.problems import Problem
 from torchtd.experiment.settings import Setting
+from torchtd.experiment.suitability import SAMPLING
 
 _RULES = {"tdrc": "tdc", "proximal_gtd2": "gtd2", "lstd": "semi_gradient"}
 _STEP_SIZE_ALONE = ("optim.", "algo.average_from", "algo.learning_starts", "algo.usage_")
@@ -50,7 +51,7 @@ def forecasts(
 
 def _covered(s: Setting) -> bool:
     changed = s["optim.weight_decay"] or s["algo.target_every"] or s["algo.error"] != "squared"
-    return not changed and s["algo.rule"] != "streaming_tdrc"
+    return not changed and s["algo.rule"] not in ("streaming_tdrc", *SAMPLING)
 
 
 def method_of(s: Setting, problem: Problem) -> Method:

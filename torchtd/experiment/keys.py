@@ -45,6 +45,8 @@ class Number:
             and (value == int(value) or not self.whole)
         ):
             return int(value) if self.whole else float(value)
+        if key == "seed" and isinstance(value, list):
+            raise InputError("seed is the first seed. For several, give num_seeds.")
         limits = [f"{'above' if above else 'at least'} {self.low:,}"] * (self.low > -math.inf)
         limits += [f"{'below' if below else 'at most'} {self.high:,}"] * (self.high < math.inf)
         kind = "a whole number" if self.whole else "a number"
@@ -121,7 +123,7 @@ KEYS: dict[str, Any] = {
     "algo.target": Choice("state", "sarsa", "expected", "greedy"),
     "algo.rule": Choice(
         *("semi_gradient", "residual", "naive_residual", "gtd2", "tdc", "tdrc", "htd"),
-        *("proximal_gtd2", "streaming_tdrc", "lstd"),
+        *("proximal_gtd2", "streaming_tdrc", "lstd", "ordinary_sampling", "weighted_sampling"),
     ),
     "algo.error": Choice(*ERRORS),
     "algo.lam": _SHARE,
@@ -139,6 +141,9 @@ KEYS: dict[str, Any] = {
     "algo.differential": flag,
     "algo.reward_lr_ratio": _RATE,
     "algo.episodic": flag,
+    "algo.first_visit": flag,
+    "algo.per_decision": flag,
+    "algo.horizon": Number(1, 4096, whole=True),
     "algo.average": flag,
     "algo.average_from": _STEP,
     "algo.usage": flag,

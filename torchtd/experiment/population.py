@@ -25,7 +25,11 @@ from torchtd.experiment.suitability import check_suitable
 from torchtd.trees import Tree, leaves, size_in_bytes, tree_map
 
 _UNTIL = ("given", "until")
-_STATISTICS = ("value.mean", "value.variance")
+_STATISTICS = ("value.mean", "value.variance", "aux.mean", "aux.variance")
+
+
+def _shapes(state: Tree) -> Tree:
+    return tree_map(lambda x: (x.shape[1:], x.dtype), state)
 
 
 class _Asked(dict[str, Tensor]):
@@ -71,6 +75,11 @@ class Population:
         self.runs = Runs(self.program, state, given, engine)
         self.steps, self.until = 0, 0
         if saved:
+            if _shapes(saved["state"][0]) != _shapes(state):
+                raise InputError(
+                    "The checkpoint does not fit: the network's or the environment's code has "
+                    "changed since it was written. Choose another out."
+                )
             self.runs.restore(saved["state"])
             self.steps = int(self.runs.read("step").max())
             if self.gym:

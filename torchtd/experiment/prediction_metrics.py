@@ -35,6 +35,12 @@ class Errors:
         rewards = chain.weighting @ chain.mean(chain.outcomes.reward**2)
         self.scale = float(np.sqrt(max(chain.weighting @ chain.values**2, rewards)))
         self.forecasts: list[Forecast | None] = [None] * len(settings)
+        passing = np.flatnonzero((chain.mdp.start > 0) & (chain.stationary == 0))
+        if len(passing):
+            log.warning(
+                "Note: the behaviour leaves state %s for good, so errors there have no weight.",
+                chain.mdp.state_names[passing[0]],
+            )
 
 
 def prediction_meter(

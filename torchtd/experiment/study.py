@@ -38,6 +38,18 @@ _SECONDS_BETWEEN_LOOKS = 0.25
 _SECONDS_BETWEEN_EVENTS = 5
 _BYTES_PER_POINT = 8 * 24
 _SMALLER = "Use fewer settings or seeds, or a larger eval_every."
+_ANNOUNCED = {  # Tuned values that are worth a line, unless they are these.
+    "optim.lr": None,
+    "optim.decay_steps": 0,
+    "algo.aux_lr_ratio": 1,
+    "algo.lam": 0,
+    "algo.n": 1,
+    "algo.epsilon": 0,
+    "algo.explore_steps": 0,
+    "algo.learning_starts": 0,
+    "algo.normalize": False,
+    "features.name": "own",
+}
 _GROUPS = ("algo.", "env.", "features.", "net.", "optim.", "eval.")
 
 
@@ -111,6 +123,9 @@ class Study:
         unread = self.config.keys() - self.settings[0].read
         for key in (key for key in given if key in unread and key.startswith(_GROUPS)):
             log.warning("Note: %s has no effect on this run.", key)
+        tuned = [key for key in self.config["chosen"] if key in _ANNOUNCED and key not in unread]
+        if shown := [f"{k}={v}" for k in tuned if (v := self.config[k]) != _ANNOUNCED[k]]:
+            log.info("Defaults: %s", " ".join(shown))
         forecasts = [(s, f) for s, f in zip(self.settings, self._forecasts(), strict=True) if f]
         if len(forecasts) <= 8:
             for setting, forecast in forecasts:

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from torchtd.errors import InputError
 from torchtd.experiment.problems import Problem
 from torchtd.experiment.settings import Setting
 
 GRADIENT_TD = ("gtd2", "tdc", "tdrc", "htd", "proximal_gtd2", "streaming_tdrc")
+SAMPLING = ("ordinary_sampling", "weighted_sampling")
 
 
 def check_suitable(setting: Setting, problem: Problem) -> None:
@@ -23,12 +26,16 @@ def _with_problem(s: Setting, problem: Problem) -> Iterator[str]:
     ends = terminates or problem.time_limit or (mdp and mdp.outcomes.truncated.any())
     if problem.control and problem.spaces.num_actions < 2:
         yield "it learns action values, and this problem has no choice of actions"
-    if problem.control and mdp and len({*zip(*mdp.outcomes[:2], strict=True)}) < mdp.behavior.size:
-        yield "control needs every action in every state, and this problem lacks some"
+    if problem.control and mdp:
+        for state, action in np.argwhere(~mdp.offered):
+            yield (
+                f"control needs every action in every state, and state {mdp.state_names[state]} "
+                f"lacks {mdp.action_names[action]}"
+            )
     if problem.control and mdp and mdp.outcomes.truncated.any():
         yield "this problem restarts after single steps, so it is for prediction"
     if s["algo.differential"]:
-        if problem.task or (mdp and ends):
+        if problem.task or (ends if mdp else problem.time_limit):
             yield "differential methods need a continuing task, and this one has episodes"
         if problem.gamma != 1:
             yield "differential methods do not discount, so env.gamma must be 1"
@@ -41,6 +48,14 @@ def _with_problem(s: Setting, problem: Problem) -> Iterator[str]:
         )
     if not ends and (s["algo.episodic"] or s["episodes"]):
         yield "Monte Carlo updates and a budget in episodes need episodes, and this task has none"
+    if s["algo.rule"] in SAMPLING:
+        if not problem.chain or not terminates or problem.chain.outcomes.truncated.any():
+            yield "it needs a finite prediction problem whose episodes terminate"
+        if s["net.name"] != "linear" or s["features.name"] != "tabular":
+            yield "it is tabular by nature. For other approximators use algo=mc"
+        others = ("lam", "rho_clip", "emphasis", "differential", "average", "usage", "replay")
+        if s["algo.n"] > 1 or s["updates"] == "expected" or any(s[f"algo.{k}"] for k in others):
+            yield "it takes only algo.first_visit, algo.per_decision and algo.horizon"
     if s["algo.rule"] == "residual" and not problem.chain:
         yield "a second successor needs the model of a finite prediction problem. Try algo=rg_naive"
     always_greedy = s["algo.behavior"] == "epsilon_greedy" and s["algo.epsilon"] == 0
@@ -52,8 +67,6 @@ def _with_problem(s: Setting, problem: Problem) -> Iterator[str]:
 
 def _within_method(s: Setting, problem: Problem) -> Iterator[str]:
     rule, lam, n, cut = s["algo.rule"], s["algo.lam"], s["algo.n"], s["algo.cut"]
-    if lam and n > 1:
-        yield "give algo.lam or algo.n, not both"
     if n > 1 and not problem.control and (rule != "semi_gradient" or cut != "importance"):
         yield "n-step state values are for importance-sampled semi-gradient TD. Use algo.lam"
     if n > 1 and (s["algo.rho_clip"] or s["algo.emphasis"]):
@@ -69,6 +82,8 @@ def _within_method(s: Setting, problem: Problem) -> Iterator[str]:
             yield "Sarsa's next action is stale when replayed. Use algo=expected_sarsa"
         if s["algo.replay"] < n + 2:
             yield "algo.replay must exceed algo.n + 1"
+    if lam and n > 1:
+        yield "give algo.lam or algo.n, not both"
     if s["algo.double"] and not (s["algo.target_every"] and s["algo.target"] in _POLICY_TARGETS):
         yield "double Q needs a greedy or expected target, and a target network: algo.target_every"
     if s["algo.target_every"] and (lam or rule.endswith("residual")):

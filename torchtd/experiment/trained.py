@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torchtd.errors import InputError
+from torchtd.errors import InputError, headline
 from torchtd.experiment.folder import PROBLEM, WEIGHTS, RunFolder
 from torchtd.experiment.problems import Problem, make_problem
 from torchtd.experiment.representation import Representation
@@ -29,7 +29,8 @@ class Agent(nn.Module):
         self.problem, self.encoder, self.network = problem, encoder, network
 
     def forward(self, obs: Tensor) -> Tensor:
-        values: Tensor = self.network(self.encoder(obs))
+        shape = self.problem.spaces.low.shape  # Logs hold observations flattened.
+        values: Tensor = self.network(self.encoder(obs.reshape(len(obs), *shape)))
         return values
 
     def policy(self, obs: Tensor) -> Tensor:
@@ -53,7 +54,11 @@ class Agent(nn.Module):
     def batch(self, observations: Any) -> Tensor:
         """Observations as their environment gives them, in the form that `forward` takes."""
         adapter, spaces = self.problem.adapter, self.problem.spaces
-        array = np.stack([adapter.observation(x) if adapter else np.ravel(x) for x in observations])
+        convert = adapter.observation if adapter else lambda x: np.asarray(x, float).ravel()
+        try:
+            array = np.stack([convert(x) for x in observations])
+        except (TypeError, ValueError, KeyError) as error:
+            raise InputError(f"That is not an observation. {headline(error)}") from error
         if array.shape[1:] != spaces.low.shape:
             raise InputError(
                 f"An observation has shape {list(spaces.low.shape)}, not {list(array.shape[1:])}."

@@ -46,10 +46,14 @@ class Loss(nn.Module):
         target_network: nn.Module | None = None,
     ) -> None:
         super().__init__()
+        if not isinstance(target, Target | None):
+            raise TypeError(f"target must be an object such as Greedy(), not {target!r}")
         self.value = value
         self.target = target or StateValue()
         self.target_network = target_network
         self._value_names = list(trainable(value, "value"))
+        if not self._value_names:
+            raise ValueError("value has nothing to train: is it frozen, or a target_network?")
         self._aux_names: list[str] = []
         if target_network is not None:
             if set(map(id, target_network.parameters())) & set(map(id, value.parameters())):

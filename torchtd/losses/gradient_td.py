@@ -80,6 +80,8 @@ class GradientTD(Loss):
         else:
             v, h = self.value(obs), self.aux(obs)
         rows = obs.shape[0]
+        if h.numel() != v.numel():
+            raise ValueError(f"aux gives {list(h.shape)}, but value gives {list(v.shape)}")
         return self.target.select(v, action, rows), self.target.select(h, action, rows)
 
     def terms(self, batch: Transition, eligibility: Eligibility | None) -> Terms:

@@ -58,6 +58,8 @@ class NStep:
         if batch.second is not None:
             raise ValueError("the double-sample residual gradient has no n-step form")
         fields = _with_defaults(batch).items()
+        if changed := state.keys() ^ {name for name, _ in fields}:
+            raise ValueError(f"give {', '.join(sorted(changed))} in every batch, or in none")
         window = {name: torch.cat([state[name], x[:, None]], 1) for name, x in fields}
         return Transition(**window), {name: x[:, 1:] for name, x in window.items()}  # type: ignore[arg-type]
 

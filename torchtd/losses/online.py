@@ -9,6 +9,7 @@ from torchtd.losses.average_reward import AverageReward
 from torchtd.losses.base import Loss
 from torchtd.losses.emphasis import Emphasis
 from torchtd.losses.n_step import NStep
+from torchtd.losses.targets import Greedy
 from torchtd.losses.traces import Trace
 from torchtd.losses.usage import Usage
 from torchtd.transition import Transition
@@ -50,13 +51,18 @@ class Online(nn.Module):
         rho_clip: Scalar | None = None,
     ) -> None:
         super().__init__()
+        given = trace, n_step, emphasis, average_reward, usage
+        for part, kind in zip(given, (Trace, NStep, Emphasis, AverageReward, Usage), strict=True):
+            if not isinstance(part, kind | None):
+                raise TypeError(f"pass {kind.__name__}(...), not {part!r}")
         if n_step and (trace or emphasis or usage):
             raise ValueError("n-step returns do not combine with traces, emphasis or usage")
         if trace and trace.cut is not cuts.importance and (emphasis or usage):
             raise ValueError("emphasis and usage are defined for importance-sampled traces only")
-        for part in (trace, n_step):
-            if part:
-                part.check(loss)
+        for multi_step in filter(None, (trace, n_step)):
+            if not callable(multi_step.cut):
+                raise TypeError(f"cut must be a function from cuts, not {multi_step.cut!r}")
+            multi_step.check(loss)
         if rho_clip is not None:
             require_range("rho_clip", rho_clip, 0)
         self.loss, self.trace, self.n_step, self.emphasis = loss, trace, n_step, emphasis
@@ -66,6 +72,10 @@ class Online(nn.Module):
 
     def forward(self, batch: Transition) -> Tensor:
         batch.check()
+        multi_step = self.trace or self.n_step
+        by_ratio = multi_step and multi_step.cut in (cuts.importance, cuts.retrace)
+        if by_ratio and isinstance(self.loss.target, Greedy) and batch.rho is None:
+            raise ValueError("a Greedy target is off-policy: give rho, or use cuts.uncorrected")
         if not self.state:
             self.state, self._streams = self.initial_state(batch), len(batch.reward)
         if len(batch.reward) != self._streams and set(self.state) - {"average_reward"}:

@@ -68,6 +68,8 @@ class Sarsa(Target):
 
     def ratio(self, step: Step) -> Tensor | None:
         if step.next_rho is None:
+            if step.rho is not None:
+                raise ValueError("off-policy, the Sarsa target needs next_rho as well as rho")
             return None
         return torch.where(step.discount == 0, 1, step.next_rho)
 

@@ -1,0 +1,3 @@
+# Tabular Monte Carlo with ordinary importance sampling
+name: mc_ordinary
+rule: ordinary_sampling

@@ -1,0 +1,3 @@
+# Tabular Monte Carlo with weighted importance sampling
+name: mc_weighted
+rule: weighted_sampling

@@ -1,0 +1,2 @@
+# Blackjack from one state, off-policy
+name: blackjack

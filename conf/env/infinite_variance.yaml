@@ -1,0 +1,2 @@
+# One state, on which ordinary importance sampling has infinite variance
+name: infinite_variance

@@ -1,0 +1,104 @@
+"""Tabular Monte Carlo prediction by importance sampling (Sutton & Barto, chapter 5)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from torchtd.agents.source import Moment
+from torchtd.tally import Tally
+from torchtd.transition import Transition
+from torchtd.trees import Tree, choose
+
+
+@dataclass(frozen=True)
+class ImportanceSampler:
+    """Averages each state's returns, from one-hot observations and without storing episodes.
+
+    A return is split into `parts`. Each of its first `parts − 1` rewards is weighted by the
+    ratios up to that reward alone, which is per-decision sampling; the rest, by all the ratios.
+    So one part gives the plain estimators. The open episode's visits wait in `[states, parts]`
+    tables, moving one column on with each step until they reach the last.
+
+    Attributes:
+        weighted: divide by the sum of the weights, and not by the number of visits.
+        first_visit: count only a state's first visit in each episode.
+    """
+
+    weighted: bool
+    first_visit: bool
+    parts: int = 1
+    reports = "finished"
+
+    @property
+    def draws(self) -> dict[str, int]:
+        return {}
+
+    def start(self, weights: Tree, example: Transition) -> Tree:
+        episode = self._new_episode(example)
+        finished = {"returns": episode["returns"], "visits": episode["visits"]}
+        return {"weights": {}, "episode": episode, "finished": finished}
+
+    def values(self, weights: Tree, now: Moment, obs: Tensor) -> Tensor:
+        return obs.new_zeros(len(obs), 1)  # A fixed policy never reads them.
+
+    def update(self, state: Tree, batch: Transition, ended: Tensor, now: Moment) -> Tree:
+        assert batch.rho is not None
+        episode, visit = state["episode"], batch.obs[0].double()
+        if self.first_visit:
+            visit = visit * (episode["visits"] == 0)
+        log_weight, discount = _move_on(episode["log_weight"], episode["discount"], visit, 1)
+        rest = _move_on(episode["log_weight"], episode["rest"], visit, 0).mean
+        log_weight = log_weight + batch.rho.double().log()
+
+        paid = discount * batch.reward
+        last = torch.arange(self.parts, device=paid.device) == self.parts - 1
+        rest = torch.where(last, rest + paid, 0)
+        returns = Tally(**episode["returns"]).merge(
+            Tally(torch.where(last, -torch.inf, log_weight), paid)
+        )
+        episode = {
+            "log_weight": log_weight,
+            "discount": discount * batch.discount,
+            "rest": rest,
+            "returns": returns._asdict(),
+            "visits": episode["visits"] + visit,
+        }
+
+        # If the episode ends here, the later parts of its younger visits pay nothing.
+        returns = returns.merge(Tally(torch.where(last, log_weight, -torch.inf), rest))
+        if self.parts > 1:
+            younger = log_weight.logcumsumexp(1).roll(1, 1)
+            first = torch.arange(self.parts, device=paid.device) == 0
+            returns = returns.merge(Tally(torch.where(first, -torch.inf, younger), 0 * rest))
+        finished = {
+            "returns": Tally(**state["finished"]["returns"]).merge(returns)._asdict(),
+            "visits": state["finished"]["visits"] + episode["visits"],
+        }
+        return {
+            "weights": {},
+            "episode": choose(ended, self._new_episode(batch), episode),
+            "finished": choose(ended, finished, state["finished"]),
+        }
+
+    def estimate(self, branch: Tree) -> Tree:
+        """A state's value is 0 until a return defines it."""
+        returns, visits = Tally(**branch["returns"]), branch["visits"].unsqueeze(-1)
+        parts = returns.mean if self.weighted else returns.ordinary(visits)
+        return {"value.weight": parts.sum(-1).unsqueeze(-2)}
+
+    def _new_episode(self, batch: Transition) -> Tree:
+        zeros = batch.obs.new_zeros(batch.obs.shape[1], self.parts, dtype=torch.float64)
+        nothing = Tally(zeros - torch.inf, zeros)
+        tables = {"log_weight": nothing.log_weight, "discount": zeros, "rest": zeros}
+        return tables | {"returns": nothing._asdict(), "visits": zeros[:, 0]}
+
+
+def _move_on(log_weight: Tensor, mean: Tensor, visit: Tensor, start: float) -> Tally:
+    """Each column moves one to the right, the last two merging, and `visit` enters the first."""
+    log_weight = torch.cat([visit.log()[:, None], log_weight], 1)
+    mean = torch.cat([torch.full_like(mean[:, :1], start), mean], 1)
+    last = Tally(log_weight[:, -2:-1], mean[:, -2:-1]).merge(
+        Tally(log_weight[:, -1:], mean[:, -1:])
+    )
+    return Tally(torch.cat([log_weight[:, :-2], last[0]], 1), torch.cat([mean[:, :-2], last[1]], 1))

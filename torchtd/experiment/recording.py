@@ -1,0 +1,120 @@
+"""Records a log of episodes from any torchtd or Gymnasium environment."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+
+from torchtd.envs.gym_bridge import Driver, make_env
+from torchtd.envs.registered import ENVIRONMENTS, FiniteEnv, gym_id
+from torchtd.errors import InputError
+from torchtd.exact.mdp import Array
+from torchtd.experiment.keys import Number
+from torchtd.experiment.problems import locate
+from torchtd.experiment.trained import load
+from torchtd.offline.log import Policy, ask
+from torchtd.policies import sample
+
+DEFAULT_TIME_LIMIT = 1000
+_SIDE_BY_SIDE = 64
+_RECORDING = 2
+
+
+def named_policy(key: str, name: Any, epsilon: float = 0.0) -> Policy | None:
+    """A policy from a run folder, `package.function` or the thing itself, mixed with `epsilon`
+    of uniform actions."""
+    Number(0, 1)(f"{key}_epsilon", epsilon)
+    if name is None:
+        return None
+    if isinstance(name, str | Path):
+        name = load(name) if Path(name).is_dir() else locate(f"{key} (not a folder)", str(name))
+    policy: Callable[..., Any] = getattr(name, "policy", name)
+
+    def mixed(obs: torch.Tensor) -> Array:
+        p = np.asarray(policy(obs), float)
+        return (1 - epsilon) * p + epsilon / p.shape[-1]
+
+    return mixed
+
+
+def record(
+    env: str,
+    episodes: int,
+    *,
+    behavior: Any = None,
+    target: Any = None,
+    behavior_epsilon: float = 0.0,
+    time_limit: int | None = None,
+    seed: int = 0,
+    kwargs: dict[str, Any] | None = None,
+) -> pl.DataFrame:
+    """A log that `evaluate` reads.
+
+    Args:
+        env: one of our problems' names, or a Gymnasium id.
+        behavior, target: functions of observations `[B, d]`, agents or run folders. A finite
+            problem has its own; otherwise the behaviour is uniform and no target is recorded.
+        time_limit: if left out, the environment's own, or else 1,000 steps.
+        kwargs: for `gymnasium.make`.
+    """
+    episodes = Number(1, whole=True)("episodes", episodes)
+    time_limit = Number(1, whole=True, optional=True)("time_limit", time_limit)
+    seed = Number(0, whole=True)("seed", seed)
+    make = partial(make_env, gym_id(env) if env in ENVIRONMENTS else env, **kwargs or {})
+    with make(time_limit) as example:
+        limit = (example.spec and example.spec.max_episode_steps) or DEFAULT_TIME_LIMIT
+        if isinstance(inner := example.unwrapped, FiniteEnv):
+            behavior = behavior or (lambda obs: inner.mdp.behavior[obs[:, 0].long().numpy()])
+            target = target or (lambda obs: inner.mdp.target[obs[:, 0].long().numpy()])
+    with ExitStack() as stack:
+        count = min(episodes, _SIDE_BY_SIDE)
+        drivers = [Driver(partial(make, limit), seed, _RECORDING, i) for i in range(count)]
+        for driver in drivers:
+            stack.enter_context(closing(driver.env))
+        actions = drivers[0].adapter.spaces.num_actions
+        behavior = behavior or (lambda obs: np.full((len(obs), actions), 1 / actions))
+        acting = named_policy("behavior", behavior, behavior_epsilon)
+        assert acting
+        columns, obs = _play(drivers, episodes, acting, np.random.default_rng(seed))
+    if judged := named_policy("target", target):
+        pi = _probabilities(judged, obs, "target", actions)
+        columns["target_prob"] = pi[np.arange(len(pi)), columns["action"]]
+        columns |= {f"target_prob_{a}": p for a, p in enumerate(pi.T)}
+    columns |= {f"obs_{i}": x for i, x in enumerate(obs.T)}
+    return pl.DataFrame(columns).sort("episode", "step")
+
+
+def _play(
+    drivers: list[Driver], episodes: int, behavior: Policy, rng: np.random.Generator
+) -> tuple[dict[str, Array], Array]:
+    """Each environment plays a fixed share of the episodes, so short ones are not favoured."""
+    playing, rows, observations = dict(enumerate(drivers)), [], []
+    while playing:
+        obs = np.stack([driver.obs.ravel() for driver in playing.values()])
+        b = _probabilities(behavior, obs, "behavior", drivers[0].adapter.spaces.num_actions)
+        actions = sample(torch.from_numpy(b), torch.from_numpy(rng.random(len(b)))).tolist()
+        observations.append(obs)
+        for (episode, driver), action, p in zip(list(playing.items()), actions, b, strict=True):
+            step = len(driver.actions)
+            _, reward, terminated, truncated = driver.step(action)
+            rows.append((episode, step, action, reward, terminated, truncated, p[action]))
+            if terminated or truncated:
+                del playing[episode]
+                if episode + len(drivers) < episodes:
+                    playing[episode + len(drivers)] = driver
+    names = ("episode", "step", "action", "reward", "terminated", "truncated", "behavior_prob")
+    columns = dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
+    obs = np.concatenate(observations)
+    return columns, obs.astype(np.uint8) if obs.dtype == bool else obs
+
+
+def _probabilities(policy: Policy, obs: Array, name: str, actions: int) -> Array:
+    p = ask(policy, obs, name)
+    if p.shape[1] != actions or not ((p >= 0).all() and (abs(p.sum(1) - 1) < 1e-5).all()):
+        raise InputError(f"The {name} policy must give {actions} probabilities that sum to 1.")
+    return p

@@ -1,0 +1,36 @@
+"""`python -m torchtd.record env=random_walk episodes=1000 out=log.csv`"""
+
+import os
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torchtd.errors import InputError
+from torchtd.experiment.command_line import exit_on_errors, run_simple_command
+
+
+def job(config: dict[str, Any]) -> None:
+    from torchtd.experiment.folder import write_atomically
+    from torchtd.experiment.recording import record
+
+    path = Path(config.pop("out") or "").expanduser()
+    suffix = path.suffix.lower()
+    if config["env"] is None or suffix not in (".csv", ".tsv", ".parquet"):
+        raise InputError("Give env=NAME, and out=FILE ending in .csv, .tsv or .parquet.")
+    if os.path.exists(path):
+        raise InputError(f"{path} exists already. Choose another out.")
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: its folder is missing or read-only.")
+    log = record(**config)
+    as_text = partial(log.write_csv, separator="\t" if suffix == ".tsv" else ",")
+    write_atomically(path, log.write_parquet if suffix == ".parquet" else as_text)
+    print(f"Wrote {log.height:,} steps to {path}")
+
+
+def main(arguments: list[str]) -> None:
+    run_simple_command("record", arguments, ("env", "out", "target", "behavior"), job)
+
+
+if __name__ == "__main__":
+    exit_on_errors(lambda: main(sys.argv[1:]))
