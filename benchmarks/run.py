@@ -1,4 +1,4 @@
-"""Speed and memory of `python -m torchtd.train`, beside its rivals: `run.py [NAME ...]`.
+"""Speed and memory of torchtd's commands, beside their rivals: `run.py [NAME ...]`.
 
 Rates are the extra steps of a long command over a short one, divided by its extra time, so
 they include metrics and logging but not start-up or compiling. Linux only.
@@ -22,20 +22,25 @@ class Command(NamedTuple):
     final: dict
 
 
-def train(words):
+def command(name, words):
+    """The seconds and peak bytes of `python -m torchtd.NAME`, and its summary."""
     with tempfile.TemporaryDirectory() as out:
         began = time.perf_counter()
-        command = [sys.executable, "-m", "torchtd.train", *words.split(), f"out={out}"]
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        line = [sys.executable, "-m", f"torchtd.{name}", *words.split(), f"out={out}"]
+        process = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
         if status:
             raise SystemExit(f"failed: {words}")
-        summary = json.loads(Path(out, "summary.json").read_text())
+        return seconds, usage.ru_maxrss * 1024, json.loads(Path(out, "summary.json").read_text())
+
+
+def train(words):
+    seconds, peak_bytes, summary = command("train", words)
     if "engine=compiled" in words and summary["engine"] != "compiled":
         raise SystemExit(f"did not compile: {words}")
     final = {name: x["mean"] for name, x in summary["settings"][0]["final"].items()}
-    return Command(seconds, usage.ru_maxrss * 1024, final)
+    return Command(seconds, peak_bytes, final)
 
 
 def rate(words, runs, steps):
@@ -46,8 +51,8 @@ def rate(words, runs, steps):
     return runs * steps / (long.seconds - short.seconds), long
 
 
-def rival(script, *arguments):
-    output = subprocess.check_output([sys.executable, HERE / script, *map(str, arguments)])
+def script(name, *arguments):
+    output = subprocess.check_output([sys.executable, HERE / name, *map(str, arguments)])
     return [float(word) for word in output.split()]
 
 
@@ -56,11 +61,11 @@ def start():
 
 
 def baird():
-    ours, command = rate("algo=tdc env=baird", 1024, 500_000)
-    theirs, error = rival("jax_baird.py", 1024, 500_000)
+    ours, long = rate("algo=tdc env=baird", 1024, 500_000)
+    theirs, error = script("jax_baird.py", 1024, 500_000)
     print(
         f"Baird, 1,024 runs: {ours / 1e6:.1f} M steps/s, JAX {theirs / 1e6:.1f} M, "
-        f"{ours / theirs:.2f}×. RMSVE {command.final['rmsve']:.2f}, JAX {error:.2f}"
+        f"{ours / theirs:.2f}×. RMSVE {long.final['rmsve']:.2f}, JAX {error:.2f}"
     )
 
 
@@ -76,7 +81,7 @@ def deep():
 
 def gym():
     words = "algo=dqn env=gym env.id=CartPole-v1 algo.n=1 algo.learning_starts=0 eval.episodes=0"
-    (ours, _), (theirs,) = rate(words, 1, 40_000), rival("sb3_cartpole.py")
+    (ours, _), (theirs,) = rate(words, 1, 40_000), script("sb3_cartpole.py")
     print(f"Gymnasium, one DQN: {ours:.0f} updates/s, SB3 {theirs:.0f}, {ours / theirs:.1f}×")
 
 
@@ -97,7 +102,15 @@ def replay():
     print(f"Replay of a million frames, with its scalars: {used / observations:.2f}× the frames")
 
 
-BENCHMARKS = {f.__name__: f for f in (start, baird, tiles, deep, gym, large_mdp, replay)}
+def logs():
+    for shape in ("1000000x10", "2000x5000", "500000x10+5000000"):
+        with tempfile.TemporaryDirectory() as folder:
+            script("make_log.py", shape, file := Path(folder, "log.parquet"))
+            seconds, peak, _ = command("evaluate", f"data={file} gamma=0.99")
+        print(f"Evaluating {shape} steps: {seconds:.1f} s, {peak / 1e9:.2f} GB")
+
+
+BENCHMARKS = {f.__name__: f for f in (start, baird, tiles, deep, gym, large_mdp, replay, logs)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or BENCHMARKS:

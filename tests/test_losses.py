@@ -269,7 +269,7 @@ def test_misuse_is_named(attempt, message):
 
 def test_the_library_loads_no_heavy_framework():
     code = (
-        "import sys, torchtd.losses, torchtd.exact, torchtd.features;"
+        "import sys, torchtd.losses, torchtd.exact, torchtd.features, torchtd.offline;"
         "print({'hydra', 'omegaconf', 'tensorboard', 'gymnasium'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from logs import EXACT, simulate
 from test_engine import suited
 
 from torchtd.experiment.command_line import options
+from torchtd.offline import evaluate
 
 pytestmark = pytest.mark.long
 
@@ -143,3 +145,28 @@ def test_every_algorithm_compiles(train, algo):
     native, eager = (train(f"{words} engine={engine}") for engine in ("compiled", "eager"))
     assert native.summary["engine"] == "compiled"
     np.testing.assert_allclose(native.final("weight_norm"), eager.final("weight_norm"), rtol=1e-8)
+
+
+def test_blackjack(train, report):
+    """Figure 5.3 of Sutton & Barto."""
+    errors = []
+    for algo in ("mc_ordinary", "mc_weighted"):
+        each = train(f"algo={algo} env=blackjack episodes=10000 num_seeds=100").metrics["rmsve"]
+        errors.append(np.sqrt((each[0] ** 2).mean(0))[[1, -1]])
+    report("after 1 and 10,000 episodes", *np.round(errors, 3))
+    ordinary, weighted = errors
+    assert weighted[0] < ordinary[0] / 2
+    assert max(ordinary[1], weighted[1]) < 0.04
+
+
+def test_intervals_cover_the_truth(report):
+    results = [evaluate(simulate(600, seed), 0.9) for seed in range(200)]
+    trusted = [result for result in results if result.effective_sample_size > 100]
+    report(len(trusted), "logs; median ESS", np.median([r.effective_sample_size for r in trusted]))
+    assert len(trusted) > 150
+    cover = {
+        name: np.mean([r.estimates[name].low <= EXACT <= r.estimates[name].high for r in trusted])
+        for name in trusted[0].estimates
+    }
+    report(cover)
+    assert min(cover.values()) >= 0.9

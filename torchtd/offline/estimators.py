@@ -29,6 +29,12 @@ class Estimate:
     high: float | None = None
     reason: str | None = None
 
+    @classmethod
+    def between(cls, value: float, low: float, high: float) -> "Estimate":
+        """The interval holds the value, and its rounding error even where nothing else varies."""
+        rounding = 1e-10 * abs(value)
+        return cls(*map(float, (value, min(low, value - rounding), max(high, value + rounding))))
+
 
 @dataclass(frozen=True, eq=False)
 class Terms:
@@ -167,4 +173,4 @@ def with_interval(terms: Terms, seed: int) -> Estimate:
     groups = np.bincount(np.arange(len(terms.influence)) % MOST_GROUPS, terms.influence)
     draws = np.random.default_rng(seed).integers(len(groups), size=(RESAMPLES, len(groups)))
     low, high = terms.value + np.quantile(groups[draws].sum(1), [0.025, 0.975])
-    return Estimate(terms.value, min(float(low), terms.value), max(float(high), terms.value))
+    return Estimate.between(terms.value, low, high)

@@ -167,7 +167,7 @@ def _fitted(
         return {"fitted": failed, "doubly_robust": failed}
 
     reach = stdtrit(fit.refits - 1, 0.975) * np.std(refits, ddof=1)
-    fitted = Estimate(float(value), float(value - reach), float(value + reach))
+    fitted = Estimate.between(value, value - reach, value + reach)
     robust = with_interval(sampling.doubly_robust(q, v), seed)
     if (unseen := steps.unseen_share()) > _MOST_UNSEEN:
         reason = f"no support: {unseen:.0%} of the target's actions are never logged in their state"

@@ -11,7 +11,7 @@ _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#000000", "#D55E00")  #
 def draw(evaluation: Evaluation) -> Figure:
     """On the left how the estimates settle, and on the right each with its interval."""
     figure = Figure(figsize=(8.5, 4), layout="constrained")
-    left, right = figure.subplots(1, 2, sharey=True, width_ratios=[3, 1])
+    left, right = figure.subplots(1, 2, width_ratios=[3, 1])
     sizes, names = evaluation.curves["episodes"], list(evaluation.estimates)
     for i, (name, estimate) in enumerate(evaluation.estimates.items()):
         style = {"color": _COLOURS[i], "marker": "osD^vP"[i], "markersize": 4}

@@ -217,7 +217,11 @@ def from_file(path: Path, renames: Renames) -> Table:
         if path.suffix.lower() in (".parquet", ".pq"):
             frame = pl.read_parquet(path, glob=False)
             return Table(frame, frame.columns, renames, first=1)
-        skipped, separator, names = _find_header(path, renames)
+        with path.open(encoding="utf-8-sig") as file:
+            lines = list(itertools.islice(file, _HEADER_WITHIN))
+        if not any(map(str.strip, lines)):
+            raise InputError(f"{path} is empty.")
+        skipped, separator, names = _find_header(lines, renames)
         # One column more than the header has, to catch a row that is too long.
         schema = {str(i): pl.String for i in range(len(names) + 1)}
         frame = pl.read_csv(
@@ -228,6 +232,8 @@ def from_file(path: Path, renames: Renames) -> Table:
             schema=schema,
             truncate_ragged_lines=True,
             missing_columns="insert",
+            extra_columns="ignore",
+            eol_char="\r" if file.newlines == "\r" else "\n",
             glob=False,
         )[1:]
     except UnicodeDecodeError:
@@ -242,17 +248,13 @@ def from_file(path: Path, renames: Renames) -> Table:
     return table
 
 
-def _find_header(path: Path, renames: Renames) -> tuple[int, str, list[str]]:
+def _find_header(lines: list[str], renames: Renames) -> tuple[int, str, list[str]]:
     """The line, and the separator, that show the most of the columns that a log has."""
     wanted = {name for ours in COLUMNS for name in _checked(renames).get(ours, [ours])}
-    with path.open(encoding="utf-8-sig") as file:
-        lines = list(itertools.islice(file, _HEADER_WITHIN))
     candidates = [
         (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
         for number, line in enumerate(lines)
         for separator in ",;\t|"
         if line.strip()
     ]
-    if not candidates:
-        raise InputError(f"{path} is empty.")
     return max(candidates, key=lambda c: (len(wanted & {*map(normal, c[2])}), -c[0], len(c[2])))
