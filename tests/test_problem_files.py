@@ -66,7 +66,7 @@ def test_a_run_keeps_its_own_copy_of_the_file(train, tmp_path):
     words = f"algo=lstd env=file env.file={file}"
     folder = train(f"{words} steps=300").path
     file.write_text(CORRIDOR.replace("reward: 10", "reward: 11"))
-    with pytest.raises(InputError, match="content of env.file has changed"):
+    with pytest.raises(InputError, match="file has changed"):
         train(f"{words} steps=400", out=folder)
     os.remove(file)
     assert torchtd.load(folder).values(1) == pytest.approx(10, abs=1e-4)

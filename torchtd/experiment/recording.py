@@ -65,7 +65,7 @@ def record(
     episodes = Number(1, whole=True)("episodes", episodes)
     time_limit = Number(1, whole=True, optional=True)("time_limit", time_limit)
     seed = Number(0, whole=True)("seed", seed)
-    make = partial(make_env, gym_id(env) if env in ENVIRONMENTS else env, **kwargs or {})
+    make: Callable[..., Any] = partial(make_env, gym_id(env) if env in ENVIRONMENTS else env, **kwargs or {})
     with make(time_limit) as example:
         limit = (example.spec and example.spec.max_episode_steps) or DEFAULT_TIME_LIMIT
         if isinstance(inner := example.unwrapped, FiniteEnv):

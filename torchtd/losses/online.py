@@ -59,7 +59,7 @@ class Online(nn.Module):
             raise ValueError("n-step returns do not combine with traces, emphasis or usage")
         if trace and trace.cut is not cuts.importance and (emphasis or usage):
             raise ValueError("emphasis and usage are defined for importance-sampled traces only")
-        for multi_step in filter(None, (trace, n_step)):
+        if multi_step := trace or n_step:
             if not callable(multi_step.cut):
                 raise TypeError(f"cut must be a function from cuts, not {multi_step.cut!r}")
             multi_step.check(loss)

@@ -33,7 +33,8 @@ class Estimate:
     def between(cls, value: float, low: float, high: float) -> "Estimate":
         """The interval holds the value, and its rounding error even where nothing else varies."""
         rounding = 1e-10 * abs(value)
-        return cls(*map(float, (value, min(low, value - rounding), max(high, value + rounding))))
+        low, high = min(low, value - rounding), max(high, value + rounding)
+        return cls(float(value), float(low), float(high))
 
 
 @dataclass(frozen=True, eq=False)

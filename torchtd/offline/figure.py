@@ -16,12 +16,12 @@ def draw(evaluation: Evaluation) -> Figure:
     for i, (name, estimate) in enumerate(evaluation.estimates.items()):
         style = {"color": _COLOURS[i], "marker": "osD^vP"[i], "markersize": 4}
         curve = np.array(evaluation.curves.get(name, [None] * len(sizes)), float)
-        left.plot(sizes, curve, label=name.replace("_", " "), **style)  # type: ignore[arg-type]
+        left.plot(sizes, curve, label=name.replace("_", " "), **style)
         if estimate.value is None:
             where = right.get_xaxis_transform()
             right.text(i, 0.5, "no support", rotation=90, ha="center", va="center", transform=where)
         else:
-            right.plot(i, estimate.value, **style)  # type: ignore[arg-type]
+            right.plot(i, estimate.value, **style)
         if estimate.low is not None and estimate.high is not None:
             right.vlines(i, estimate.low, estimate.high, color=_COLOURS[i])
     left.set(xscale="log", xlim=(0.8 * sizes[0], 1.25 * sizes[-1]))

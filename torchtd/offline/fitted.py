@@ -174,7 +174,7 @@ def _train(steps: Steps, weights: Array, fit: Fit) -> Values:
     members = [
         rule(network(), nets.zero_last_layer(network()), target=losses.Expected()) for _ in weights
     ]
-    stacked, buffers = torch.func.stack_module_state(members)  # type: ignore[arg-type]
+    stacked, buffers = torch.func.stack_module_state(members)
     trained = [stacked[name] for name in trainable(members[0])]
     optimizer = torch.optim.Adam(trained, fit.lr or (0.02 if steps.net in NETS[:2] else 0.003))
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, fit.steps)

@@ -104,7 +104,7 @@ class Table:
                 columns.append(self._numbers(cells)[:, None])
                 continue
             try:
-                values = np.stack(cells.to_numpy()).astype(float).reshape(len(cells), -1)
+                values = np.stack([*cells.to_numpy()]).astype(float).reshape(len(cells), -1)
             except (ValueError, TypeError):
                 raise InputError(f"Column {cells.name} must hold equally long lists.") from None
             self.require(np.isfinite(values).all(1), cells.name, "finite numbers", values)
@@ -195,7 +195,8 @@ def from_memory(data: Any, renames: Renames) -> Table:
         raise InputError(
             f"A log is a path, a data frame or a dictionary, not {type(data).__name__}."
         )
-    names, columns = [], []
+    names: list[object] = []
+    columns: list[pl.Series] = []
     for name, values in data.items():
         try:
             array = np.asarray(values)
