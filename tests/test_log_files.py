@@ -41,6 +41,7 @@ def read(tmp_path):
     "content",
     [
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("\n1,1", "\n1.0,1").replace("terminated", "terminations"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace("1.5", '"1,5"')

@@ -189,10 +189,44 @@ def test_the_fit_looks_past_a_truncation_and_not_past_its_data():
     log |= {"behavior_prob": ones, "truncated": np.arange(12) % 3 == 2}
     result = evaluate(log, 0.5, target=lambda x: [[1, 0]] * len(x))
     assert_allclose([result.estimates[k].value for k in ("fitted", "doubly_robust")], [2, 1.75])
-    assert "cut short" in result.notes[-1]
+    assert "4 episodes were cut short" in " ".join(result.notes)
+    assert "estimates disagree" in result.notes[-1]
     unseen = evaluate(log, 0.5, target=lambda x: [[0.5, 0.5]] * len(x))
     assert "never logged" in unseen.estimates["fitted"].reason
     assert "should average 1" in " ".join(unseen.notes)
+
+
+def test_a_rarely_logged_state_on_the_targets_path_withholds_the_fit():
+    """A long lock, which a wrong action ends. The log never gets past the sixth."""
+    lengths = np.repeat(np.arange(1, 7), 2 ** np.arange(7, 1, -1))
+    step = np.concatenate([np.arange(n) for n in lengths])
+    wrong = step == np.repeat(lengths, lengths) - 1
+    log = {"episode": np.cumsum(step == 0), "obs": step, "action": 1 * wrong, "reward": 0 * step}
+    result = evaluate(
+        log | {"behavior_prob": 0 * step + 0.5}, 1, target=lambda x: [[1, 0]] * len(x)
+    )
+    assert "100% of the target's episodes" in result.estimates["fitted"].reason
+
+
+def test_rounded_probabilities_are_no_discount():
+    step, third = np.tile(np.arange(50), 60), np.full(3000, 0.33)
+    log = {"episode": np.cumsum(step == 0), "obs": step, "reward": third / third}
+    log |= {"action": np.random.default_rng(0).integers(3, size=3000), "behavior_prob": third}
+    result = evaluate(log | {f"target_prob_{a}": third for a in range(3)}, 1)
+    assert_allclose([estimate.value for estimate in result.estimates.values()], 50)
+
+
+def test_columns_that_could_be_misread():
+    log = simulate(50, 0)
+    clean = evaluate(log, 0.9)
+    stamps = np.zeros(len(log["obs"]), "datetime64[s]")
+    assert evaluate(log | {"obs2": log["action"], "when": stamps}, 0.9) == clean
+    with pytest.raises(InputError, match="that of the row's action"):
+        evaluate(log | {"target_prob": log["behavior_prob"]}, 0.9)
+    assert "come back" in evaluate({k: x for k, x in log.items() if k != "step"}, 0.9).notes[0]
+    log["target_prob_2"] = log.pop("target_prob_0")
+    with pytest.raises(InputError, match="numbered 0, 1, 2"):
+        evaluate(log, 0.9)
 
 
 @pytest.mark.parametrize(

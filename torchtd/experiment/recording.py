@@ -29,6 +29,8 @@ def named_policy(key: str, name: Any, epsilon: float = 0.0) -> Policy | None:
     """A policy from a run folder, `package.function` or the thing itself, mixed with `epsilon`
     of uniform actions."""
     Number(0, 1)(f"{key}_epsilon", epsilon)
+    if name is None and epsilon:
+        raise InputError(f"{key}_epsilon mixes into a policy, so it needs {key}= too.")
     if name is None:
         return None
     if isinstance(name, str | Path):
@@ -65,7 +67,9 @@ def record(
     episodes = Number(1, whole=True)("episodes", episodes)
     time_limit = Number(1, whole=True, optional=True)("time_limit", time_limit)
     seed = Number(0, whole=True)("seed", seed)
-    make: Callable[..., Any] = partial(make_env, gym_id(env) if env in ENVIRONMENTS else env, **kwargs or {})
+    make: Callable[..., Any] = partial(
+        make_env, gym_id(env) if env in ENVIRONMENTS else env, **kwargs or {}
+    )
     with make(time_limit) as example:
         limit = (example.spec and example.spec.max_episode_steps) or DEFAULT_TIME_LIMIT
         if isinstance(inner := example.unwrapped, FiniteEnv):

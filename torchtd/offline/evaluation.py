@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -77,14 +78,16 @@ def evaluate(
         fit: how to get the fitted and doubly robust estimates, or None to go without.
         seed: of the bootstrap and the fits.
     """
-    if isinstance(gamma, bool) or not isinstance(gamma, int | float) or not 0 <= gamma <= 1:
+    if isinstance(gamma, bool) or not isinstance(gamma, Real) or not 0 <= float(gamma) <= 1:
         raise InputError(f"gamma must be a number between 0 and 1, but is {gamma!r}.")
     policies = _policy(target, "target"), _policy(behavior, "behavior")
-    log = read_log(_table(data, columns or {}), *policies).shuffled(seed)
+    rows = _table(data, columns or {})
+    log, notes = read_log(rows, *policies, to_fit=bool(fit)).shuffled(seed), rows.notes
+    del rows
     sampling = Sampling(log, float(gamma))
     terms: dict[str, Terms] = {name: getattr(sampling, name)() for name in SAMPLING}
     estimates = {name: with_interval(each, seed) for name, each in terms.items()}
-    notes = _cautions(sampling)
+    notes += _cautions(sampling)
     if fit and log.policy is not None:
         estimates |= _fitted(sampling, Steps(log, float(gamma), fit), fit, seed, notes)
     effective = sampling.effective_sample_size
@@ -115,6 +118,12 @@ def _cautions(sampling: Sampling) -> list[str]:
     if 0 < sampling.effective_sample_size < _TRUSTED_FROM:
         notes.append(
             f"with an effective sample size below {_TRUSTED_FROM}, intervals are often too narrow."
+        )
+    returns = sampling.returns[sampling.shares > 0].numpy()
+    if len(returns) and (unusual := (returns != np.median(returns)).sum()) < 10 < len(returns):
+        notes.append(
+            f"all but {unusual} of the weighted episodes have the same return. If other returns "
+            "are only rare, the intervals are too narrow."
         )
     weights = sampling.final.clamp(max=100).exp().numpy()
     if weights.any() and abs(weights.mean() - 1) > 4 * weights.std() / len(weights) ** 0.5 + 0.01:
@@ -169,9 +178,14 @@ def _fitted(
     reach = stdtrit(fit.refits - 1, 0.975) * np.std(refits, ddof=1)
     fitted = Estimate.between(value, value - reach, value + reach)
     robust = with_interval(sampling.doubly_robust(q, v), seed)
-    if (unseen := steps.unseen_share()) > _MOST_UNSEEN:
-        reason = f"no support: {unseen:.0%} of the target's actions are never logged in their state"
+    if (unseen := steps.chance_of_unseen()) > _MOST_UNSEEN:
+        reason = f"no support: {unseen:.0%} of the target's episodes reach an action never logged"
         fitted = Estimate(None, reason=reason)
+    elif robust.low is not None and not robust.low - reach <= value <= (robust.high or 0) + reach:
+        notes.append(
+            "the fitted and doubly robust estimates disagree. Unless episodes were cut short, "
+            "trust the second: the fit is poor, or observations leave out something, such as time."
+        )
     elif steps.net != "tabular" or not steps.solves:
         notes.append(
             "the fitted interval leaves out the bias of a network that is too small or too "

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from torchtd import losses, nets
 from torchtd.errors import InputError, headline, unknown
+from torchtd.exact.markov import discounted_sum
 from torchtd.exact.mdp import Array
 from torchtd.functional import trainable
 from torchtd.offline.log import Log
@@ -107,13 +108,22 @@ class Steps:
         x = (self.obs - self.obs.mean(0)) / np.where(spread > 0, spread, 1)
         return np.column_stack([x, np.ones(len(x))]) if self.net == "linear" else x
 
-    def unseen_share(self) -> float:
-        """In a table, how often the target policy would take an action never logged there."""
+    def chance_of_unseen(self) -> float:
+        """In a table, the target policy's discounted chance of taking an action that was never
+        logged in its state, as far as the logged transitions tell."""
         if self.states is None:
             return 0.0
-        seen = np.zeros((self.states.max() + 1, self.policy.shape[1]), bool)
-        seen[self.states[self.rows], self.action[self.rows]] = True
-        return float((self.policy * ~seen[self.states]).sum(1).mean())
+        count, rows = self.states.max() + 1, self.rows
+        state, action = self.states[rows], self.action[rows]
+        visits = np.zeros((count, self.policy.shape[1]))
+        np.add.at(visits, (state, action), 1)
+        unseen = (self.policy * (visits == 0)[self.states]).sum(1)
+        unseen = np.bincount(self.states, unseen) / np.bincount(self.states)
+        onward = self.policy[rows, action] / visits[state, action] * self.discount[rows]
+        chain = sparse.csr_array((onward, (state, self.states[self.after[rows]])), (count, count))
+        # A hair of discount keeps the sum finite on a loop that the log never leaves.
+        chances = discounted_sum((1 - 1e-9) * chain, unseen)
+        return float(chances[self.states[self.log.starts]].mean())
 
 
 def fit_values(steps: Steps, weights: Array, fit: Fit, seed: int) -> Values:

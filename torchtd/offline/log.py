@@ -79,18 +79,25 @@ class Log:
         return self.take(np.random.default_rng(seed).permutation(order))
 
 
-def read_log(table: Table, target: Policy | None, behavior: Policy | None) -> Log:
-    """A policy that is given takes the place of its column."""
+def read_log(table: Table, target: Policy | None, behavior: Policy | None, to_fit: bool) -> Log:
+    """A policy that is given takes the place of its column. What is not needed is not read."""
     order, lengths = _ordered(table)
     reward, obs, action, policy = table.numbers("reward"), None, None, None
-    whole = not target and table.has_several("target_prob") and _lists_all_actions(table)
-    if target or behavior or whole:
+    to_fit = to_fit and table.width("obs") > 0 and table.has("action")
+    listed = not target and table.width("target_prob") > 1
+    listed = listed and (to_fit or not table.has_single("target_prob"))
+    if target or behavior or listed:
         action = table.numbers("action")
         table.require((action >= 0) & (action % 1 == 0), "action", "0, 1, 2, …", action)
-        obs = table.matrix("obs") if target or behavior or table.has_several("obs") else None
-    if target or whole:
+        obs = table.matrix("obs") if target or behavior or to_fit else None
+    if target or listed:
         policy = ask(target, obs, "target") if target else table.matrix("target_prob")
+    elif to_fit:
+        table.notes.append("fitted estimates need the target's probability of every action.")
     pi = _taken(table, "target", policy, action)
+    if listed and table.has_single("target_prob"):
+        own = table.numbers("target_prob")
+        table.require(abs(own - pi) < _ROUNDING, "target_prob", "that of the row's action", own)
     b = _taken(table, "behavior", behavior and ask(behavior, obs, "behavior"), action)
     table.require(b > 0, "behavior_prob", "above 0, since the action was taken", b)
 
@@ -99,11 +106,8 @@ def read_log(table: Table, target: Policy | None, behavior: Policy | None) -> Lo
     log = replace(log, terminated=_terminated(table, order, log.ends))
     if policy is None or obs is None or action is None:
         return log
+    policy = policy / policy.sum(1, keepdims=True)  # Rounding would act as a discount in the fit.
     return replace(log, obs=obs[order], action=action[order].astype(int), policy=policy[order])
-
-
-def _lists_all_actions(table: Table) -> bool:
-    return table.matrix("target_prob").shape[1] > 1
 
 
 def _ordered(table: Table) -> tuple[Array, Array]:
@@ -111,9 +115,16 @@ def _ordered(table: Table) -> tuple[Array, Array]:
     names = table.cells("episode")
     if names.dtype.is_nested() or names.dtype == pl.Object:
         raise InputError("Column episode must hold a number or a name in each row.")
+    if names.dtype == pl.String:  # A spreadsheet writes the same number as 1 or as 1.0.
+        names = names.str.replace(r"^(\d+)[.,]0+$", "${1}")
     episode = names.rank("dense").to_numpy()
     lengths = np.bincount(episode)[1:]
     if not table.has("step"):
+        if np.count_nonzero(np.diff(episode)) >= len(lengths):
+            table.notes.append(
+                "episode names come back after other episodes, and each name is read as one "
+                "episode. Check that joined logs do not reuse them."
+            )
         return np.argsort(episode, kind="stable"), lengths
     step = table.numbers("step")
     table.require(step % 1 == 0, "step", "a whole number", step)
@@ -140,6 +151,8 @@ def _terminated(table: Table, order: Array, ends: Array) -> Array:
     flags = {name: table.flags(name) for name in ("terminated", "truncated") if table.has(name)}
     for name, flag in flags.items():
         table.require(last | ~flag, name, "false, since the episode has later rows", flag)
+    if not flags and {"done", "dones"} & set(table.names):
+        table.notes.append("`done` is not read. Name it as columns.terminated or .truncated.")
     ended = flags["terminated"] if "terminated" in flags else ~flags.get("truncated", ~last)
     return ended[order[ends]]
 

@@ -21,12 +21,15 @@ Renames = Mapping[str, str | Sequence[str] | None]
 
 _ROW = " row"  # No name begins with a space once it is normalised.
 _HEADER_WITHIN = 100
+_SYNONYMS = dict.fromkeys(("terminations", "termination", "terminals", "terminal"), "terminated")
+_SYNONYMS |= dict.fromkeys(("truncations", "truncation", "timeouts", "timeout"), "truncated")
 _FLAGS = {"true": "1", "false": "0"}
 
 
 def normal(name: object) -> str:
     """`Behaviour Prob` is `behavior_prob`."""
-    return re.sub(r"[\s_.-]+", "_", str(name).strip().lower()).replace("behaviour", "behavior")
+    plain = re.sub(r"[\s_.-]+", "_", str(name).strip().lower()).replace("behaviour", "behavior")
+    return _SYNONYMS.get(plain, plain)
 
 
 class Table:
@@ -49,6 +52,7 @@ class Table:
     ) -> None:
         self.unit, self.separator = unit, separator
         self.renames = _checked(renames)
+        self.notes: list[str] = []
         self.names = [normal(name) for name in names]
         frame.columns = [str(i) for i in range(frame.width)]
         frame = frame.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
@@ -72,9 +76,15 @@ class Table:
     def has(self, ours: str) -> bool:
         return self.renames.get(ours, [ours])[0] in self.names
 
-    def has_several(self, ours: str) -> bool:
-        """Whether `matrix(ours)` has anything to read."""
-        return bool(self._family(ours))
+    def has_single(self, ours: str) -> bool:
+        """Whether there is one plain column of this name."""
+        listed = len(self.renames.get(ours, [ours])) > 1
+        return self.has(ours) and not listed and not self.cells(ours).dtype.is_nested()
+
+    def width(self, ours: str) -> int:
+        """How many columns `matrix(ours)` would give."""
+        firsts = (self.frame[str(self.names.index(name))][0] for name in self._family(ours))
+        return sum(len(x) if isinstance(x, pl.Series) else 1 for x in firsts)
 
     def cells(self, ours: str) -> pl.Series:
         name = self.renames.get(ours, [ours])[0]
@@ -120,15 +130,21 @@ class Table:
             raise InputError(f"In {self.where(row)}, {name} is {found!r}, but must be {what}.")
 
     def _family(self, ours: str) -> list[str]:
+        """The listed columns; else those numbered after the name; else the name's own."""
         names = self.renames.get(ours, [ours])
         numbered = {
             int(found[1]): found[0]
             for name in self.names
             if (found := re.fullmatch(rf"{re.escape(names[0])}_?(\d+)", name))
         }
-        if len(names) == 1 and numbered:
-            return [numbered[k] for k in sorted(numbered)]
-        return [name for name in names if name in self.names]
+        # `obs2` beside `obs` is a next observation, not a coordinate.
+        if len(names) > 1 or not numbered or (names[0] in self.names and 0 not in numbered):
+            return [name for name in names if name in self.names]
+        if ours == "target_prob" and sorted(numbered) != list(range(len(numbered))):
+            raise InputError(
+                f"The columns {names[0]}_N must be numbered 0, 1, 2, …, as actions are."
+            )
+        return [numbered[k] for k in sorted(numbered)]
 
     def _positions(self, name: str) -> list[int]:
         pattern = rf"{re.escape(name)}(_?\d+)?"
@@ -199,14 +215,17 @@ def from_memory(data: Any, renames: Renames) -> Table:
     columns: list[pl.Series] = []
     for name, values in data.items():
         try:
-            array = np.asarray(values)
+            array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
         except ValueError:
             raise InputError(f"Column {name} has rows of different shapes.") from None
         if array.ndim == 0 or (columns and len(array) != len(columns[0])):
             raise InputError(f"Column {name} must have one entry per row, as the others do.")
         cells: Any = array.reshape(len(array), -1) if array.ndim > 2 else array
         if array.dtype == object:
-            cells = [None if isinstance(x, float) and x != x else x for x in array]
+            absent = values.isna() if hasattr(values, "isna") else array != array
+            cells = np.where(absent, np.array(None), array).tolist()
+        elif array.dtype.kind not in "biufU":
+            cells = array.astype(str)
         names.append(name)
         columns.append(pl.Series(str(len(names)), cells, strict=False))
     return Table(pl.DataFrame(columns), names, renames)
@@ -244,6 +263,8 @@ def from_file(path: Path, renames: Renames) -> Table:
     except (pl.exceptions.PolarsError, csv.Error) as error:
         raise InputError(f"Cannot read {path}. {headline(error)}") from None
     table = Table(frame, [*names, ""], renames, "line", skipped + 2, separator)
+    if table.frame.select(pl.any_horizontal(pl.col(pl.String).str.contains("\n")).any()).item():
+        table.notes.append("a quoted cell spans lines. If the quote is a stray one, it hides rows.")
     extra = table.frame[str(len(names))]
     table.require(extra.is_null().to_numpy(), "the cell after the last column", "empty", extra)
     return table
