@@ -157,6 +157,10 @@
   set: {algo.n: 5}
 - when: {algo: [dqn, qc, qrc], env: [mountain_car, cartpole, acrobot], net: *deep, optim: adam}
   set: {optim.lr: 0.001, optim.decay_steps: 100000, optim.decay_to: 0.02}
+- when: {algo: [dqn, qc, qrc], net: conv}
+  set: {steps: 500000, algo.epsilon: 0.01, algo.explore_steps: 30000, algo.batch_size: 16, algo.replay: 100000, algo.learning_starts: 2000}
+- when: {algo: [dqn, qc, qrc], net: conv, optim: adam}
+  set: {optim.lr: 0.0003}
 # Streaming, after Elelimy et al. (2025)
 - when: {algo: qrc_lambda, net: *deep}
   set: {net.activation: leaky_relu, net.layer_norm: true, algo.aux_lr_ratio: 0.1}

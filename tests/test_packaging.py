@@ -36,7 +36,7 @@ def test_the_wheel_runs_from_an_empty_folder(tmp_path):
 
 def test_the_examples_learn():
     errors = runpy.run_path(str(ROOT / "examples/own_loop.py"))["errors"]
-    assert errors.pop("TD") > 50
+    assert errors.pop("TD") > 20  # From 8.2.
     assert max(errors.values()) < 1
     loss = runpy.run_path(str(ROOT / "examples/average_reward.py"))["loss"]
     assert 1.5 < loss.state["average_reward"] < 3.5

@@ -134,7 +134,7 @@ def test_deep_control(train, report, env, target, judge):
 
 
 def test_minatar_breakout(train, report):
-    result = train("algo=qrc_lambda env=gym env.id=MinAtar/Breakout-v1 net=conv steps=1e6")
+    result = train("algo=qrc env=gym env.id=MinAtar/Breakout-v1 net=conv steps=4e5 eval_every=25000")
     report("episode_return", result.metrics["episode_return"][0, 0].round(1))
     assert np.nanmax(result.metrics["episode_return"]) > 9
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from torchtd.experiment.command_line import (
     CONF,
+    Interrupted,
     exit_on_errors,
     is_sweep,
     options,
@@ -53,10 +54,14 @@ def job(nested: dict[str, Any]) -> None:
     from torchtd.experiment.study import train
 
     hydra, config = HydraConfig.get(), flatten(nested)
-    if hydra.mode and hydra.mode.name == "MULTIRUN":
+    sweeps = hydra.mode and hydra.mode.name == "MULTIRUN"
+    if sweeps:
         config["out"] = str(Path(hydra.sweep.dir, _folder_name(hydra.job.override_dirname)))
     given = [override.partition("=")[0].lstrip("+") for override in hydra.overrides.task]
-    print(closing_text(train(config, given)))
+    try:
+        print(closing_text(train(config, given)))
+    except Interrupted as stop:
+        raise Interrupted(stop.signal, hydra.sweep.dir if sweeps else stop.out) from None
 
 
 def _folder_name(overrides: str) -> str:

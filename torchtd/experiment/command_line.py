@@ -6,6 +6,7 @@ Nothing here imports torch, so that help and misspellings are answered at once.
 import logging
 import os
 import re
+import shlex
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -28,9 +29,8 @@ _NO_SIDE_EFFECTS = (
 class Interrupted(BaseException):
     """A signal stopped the work, which was saved."""
 
-    def __init__(self, signal: int, message: str) -> None:
-        super().__init__(message)
-        self.signal = signal
+    def __init__(self, signal: int, out: str) -> None:
+        self.signal, self.out = signal, out
 
 
 def options(group: str) -> dict[str, str]:
@@ -150,7 +150,10 @@ def exit_on_errors(command: Callable[[], None]) -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     except Interrupted as stop:
-        print(stop, file=sys.stderr)
+        again = shlex.quote(f"out={stop.out}")
+        print(
+            f"Stopped, and saved. To continue, run the same command with {again}", file=sys.stderr
+        )
         sys.exit(128 + stop.signal)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -122,12 +122,11 @@ class GreedyGym:
     def _play(self, weights: Tree, seed: int) -> float:
         device = self.assembly.like.device
         drivers = [_evaluation_driver(self.assembly, seed, i) for i in range(self.episodes)]
-        self.readout.network.load_state_dict(weights, strict=False)
         ties, playing, total = np.random.default_rng(seed), drivers, 0.0
         with torch.inference_mode():
             for _ in range(self.cap):
                 obs = torch.from_numpy(np.stack([driver.obs for driver in playing])).to(device)
-                q = self.readout.network(self.readout.encoder(obs))
+                q = self.readout.values(weights, obs)
                 actions = sample(greedy(q), q.new_tensor(ties.random(len(q)))).tolist()
                 results = [driver.step(a) for driver, a in zip(playing, actions, strict=True)]
                 total += sum(reward for _, reward, _, _ in results)

@@ -174,9 +174,13 @@ class Population:
             return training.start(self.assembly, weights, now, self.by_episodes or not exact)
 
         exact = self.problem.chain is not None
-        with torch.random.fork_rng([]):
-            by_run = tree_map(lambda x: x.T, noise)
-            return over_runs(start, tree_map(each_setting, weights), given, by_run), given
+        by_run = tree_map(lambda x: x.T, noise)
+        modes = {module: module.training for module in self.assembly.networks.modules()}
+        self.assembly.networks.eval()  # Dropout here would draw from no run's own stream.
+        state = over_runs(start, tree_map(each_setting, weights), given, by_run)
+        for module, was_training in modes.items():
+            module.training = was_training
+        return state, given
 
     def _initial_weights(self, seeds: range) -> tuple[Tree, Tree]:
         """Each seed's tensors: those that training changes, and the rest."""

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from torchtd.engine import Engine
 from torchtd.experiment import summary
 from torchtd.experiment.board import Board
-from torchtd.experiment.command_line import Interrupted, quoted
+from torchtd.experiment.command_line import Interrupted
 from torchtd.experiment.defaults import resolve
 from torchtd.experiment.folder import (
     CHECKPOINT,
@@ -168,11 +168,7 @@ class Study:
             self.saved_at = time.monotonic()
         if self.signal:
             self.folder.write_summary({"status": "interrupted"})
-            path = str(self.folder.path)
-            raise Interrupted(
-                self.signal,
-                f"Stopped, and saved. To continue, run the same command with out={quoted(path)}",
-            )
+            raise Interrupted(self.signal, str(self.folder.path))
 
     def _save(self) -> None:
         populations = [population.snapshot() for population in self.populations]
