@@ -109,7 +109,7 @@ def test_the_target_network_lags_and_learning_waits(train):
 
 def test_on_baird_q_learning_diverges_and_greedy_gq_does_not(train):
     q, gq = (
-        train(f"algo={algo} env=baird steps=1500 num_seeds=4")
+        train(f"algo={algo} env=baird steps=5000 num_seeds=4")
         for algo in ("q_learning", "greedy_gq")
     )
     assert q.summary["settings"][0]["diverged"] == 4

@@ -145,6 +145,8 @@ def test_a_budget_in_episodes_stops_each_run_at_its_own_step(train):
         "algo=dqn env=cartpole net.hidden=[8] num_seeds=3 algo.n=2 algo.replay=20 "
         "algo.learning_starts=5 algo.target_every=7 algo.explore_steps=40 eval.max_steps=20",
         "algo=q_learning env=maze num_seeds=3 episodes=3",
+        # Here part of the state is the same in every run.
+        "algo=greedy_gq env=baird num_seeds=4",
         # Here the observation and the state are one tensor, carried twice.
         "algo=q_learning env=mountain_car num_seeds=2 algo.replay=9 eval.episodes=0",
     ],

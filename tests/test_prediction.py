@@ -105,7 +105,7 @@ def test_the_losses_expected_update_is_the_analysiss_and_rests_where_it_says(
         "etd env=random_walk features=dependent algo.lam=0.5 algo.interest=[3,0,0,1,0]",
         f"td algo.n=2 {SMALL} env.gamma=0.5",
         f"vtrace algo.lam=0.5 {SMALL} env.gamma=0.5",
-        f"differential_td algo.n=2 {SMALL}",
+        f"differential_td algo.n=2 algo.reward_lr_ratio=0.1 {SMALL}",
         f"td algo.replay=1000 algo.batch_size=2 {SMALL} env.gamma=0.5",
     ],
 )

@@ -50,14 +50,14 @@ class CompiledLoop:
         inputs = self._inputs(flat, 1)
         running = step.program.running and trace_running(step, flat)
         folder = cache_folder() / _fingerprint([graph, running], inputs, step.axes)
-        try:
+        with suppress(OSError, RuntimeError):  # The code is not cached, or is damaged.
             self.run, self.concurrent = _load(folder, self.device, copies)
-        except (OSError, RuntimeError):
-            _compiler()
-            log.info("Compiling; later commands will reuse the result.")
-            with warnings.catch_warnings(action="ignore"), torch.no_grad():
-                _build(self._loop(graph, flat, inputs), inputs, folder, -1 in step.axes)
-            self.run, self.concurrent = _load(folder, self.device, copies)
+            return
+        _compiler()
+        log.info("Compiling; later commands will reuse the result.")
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            _build(self._loop(graph, flat, inputs), inputs, folder, -1 in step.axes)
+        self.run, self.concurrent = _load(folder, self.device, copies)
 
     def __call__(self, flat: list[Tensor], count: int) -> list[Tensor]:
         flat = list(flat)

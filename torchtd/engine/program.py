@@ -70,7 +70,8 @@ class BlockStep:
         if noise is None:
             state, given = self.trees(flat)
             noise = self.program.noise(given["seed"], state["step"])
-        axes: Any = self.axes  # vmap takes lists, though its annotations do not say so.
+        # vmap corrupts the shape of a constant output if its axis is negative.
+        axes: Any = [axis % x.dim() for axis, x in zip(self.axes, flat, strict=True)]
         batched = torch.func.vmap(self.one, (axes, 1), axes[: self.num_state])
         return list(batched(list(flat), noise))
 
