@@ -73,7 +73,7 @@
   set: {env.time_limit: 100}
 - when: {env: [mountain_car, cartpole, acrobot, gym]}
   set: {steps: 100000, points: 20, steps_per_episode: 200, net.hidden: [64, 64]}
-- when: {env: [mountain_car, acrobot]}
+- when: {env: mountain_car}
   set: {features.name: scaled}
 - when: {env: [mountain_car, cartpole, acrobot], net: linear}
   set: {features.name: tiles}
@@ -153,6 +153,8 @@
   set: {env.gamma: 0.99, steps: 150000}
 - when: {algo.target: *control, env: &tasks [mountain_car, cartpole, acrobot, gym], net: *deep}
   set: {algo.epsilon: 0.02, algo.explore_steps: 10000}
+- when: {algo.target: *control, env: acrobot, net: *deep}
+  set: {algo.epsilon: 0.1}
 - when: {algo: [dqn, qc, qrc], env: *tasks, algo.cut: uncorrected, algo.emphasis: false}
   set: {algo.n: 5}
 - when: {algo: [dqn, qc, qrc], env: [mountain_car, cartpole, acrobot], net: *deep, optim: adam}

@@ -232,7 +232,9 @@ def test_a_finished_run_is_reported_and_another_is_refused(train, capsys):
         with pytest.raises(InputError, match=message):
             train(words, out=first.path)
     assert contents(first.path) == before
-    assert train("steps=200 optim.lr=0.01", out=first.path).metrics["step"].tolist() == list(range(201))
+    assert train("steps=200 optim.lr=0.01", out=first.path).metrics["step"].tolist() == list(
+        range(201)
+    )
 
 
 def test_an_edited_network_cannot_resume(train, monkeypatch):
