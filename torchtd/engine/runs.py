@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -114,6 +115,20 @@ class Runs:
                 block[i] = part
 
         tree_map(scatter, self._branch(*path), values)
+
+    def feeder(self, name: str, source: Tensor) -> Callable[[], None]:
+        """A function that copies what `source` then holds into `given[name]`, at little cost."""
+        i, parts = self._positions["given"][name], source.split(self.engine.block or self.count)
+        pairs = [
+            (block[i].movedim(self._step.axes[i], 0)[: len(part)], part)
+            for block, part in zip(self._blocks, parts, strict=True)
+        ]
+
+        def feed() -> None:
+            for view, part in pairs:
+                view.copy_(part)
+
+        return feed
 
     def _branch(self, *path: str) -> Any:
         branch = self._positions

@@ -37,6 +37,7 @@ class GymRuns:
 
     def advance(self, runs: Runs, steps: int, until: int | None) -> None:
         """Take `steps` steps, in which runs that have finished `until` episodes wait."""
+        feeds = [runs.feeder(name, x) for name, x in self._shared().items()]
         active = range(len(self.drivers))
         for _ in range(steps):
             if until is not None:
@@ -48,8 +49,8 @@ class GymRuns:
                 driver = self.drivers[run]
                 self.observations[run, 0], *self.signals[run] = driver.step(actions[run])
                 self.observations[run, 1] = driver.obs
-            for name, x in self._inputs().items():
-                runs.write(x, "given", name)
+            for feed in feeds:
+                feed()
             runs.advance(1)
 
     def snapshot(self) -> list[dict[str, Any]]:
@@ -77,5 +78,9 @@ class GymRuns:
         runs.write(source, "state", "source")
 
     def _inputs(self) -> Tree:
+        return {name: x.to(self.like.device) for name, x in self._shared().items()}
+
+    def _shared(self) -> Tree:
+        """Tensors on the memory that the environments' results are written to."""
         arrays = {"observations": self.observations, "signals": self.signals}
-        return {name: torch.from_numpy(x).to(self.like.device) for name, x in arrays.items()}
+        return {name: torch.from_numpy(x) for name, x in arrays.items()}

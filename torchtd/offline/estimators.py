@@ -96,7 +96,7 @@ class Sampling:
             terms = ((sign * mean).clamp(min=0).log() - log_total).nan_to_num(
                 -torch.inf, None, -torch.inf
             )
-            later = torch.cat([terms.flip(0).logcumsumexp(0).flip(0), terms[:1] - torch.inf])
+            later = torch.cat([_log_running_total(terms.flip(0)).flip(0), terms[:1] - torch.inf])
             influence -= sign * (self.final + later[self.log.lengths]).exp()
         return Terms(float(mean.sum()), influence.numpy(), *self._support(True, normalised=True))
 
@@ -121,7 +121,7 @@ class Sampling:
         longest, lengths = int(self.log.lengths.max()), torch.from_numpy(self.log.lengths)
         time = torch.from_numpy(self.log.time)
         ending = Tally.of(power * self.final, 0 * self.returns, lengths, longest + 1)
-        over = Tally(ending.log_weight.logcumsumexp(0)[:-1], ending.mean[:-1])
+        over = Tally(_log_running_total(ending.log_weight)[:-1], ending.mean[:-1])
         return Tally.of(power * self.log_weight, self.paid, time, longest).merge(over)
 
     @cached_property
@@ -158,6 +158,13 @@ class Sampling:
             if mass[where].sum() > _MOST_REWARD_UNSUPPORTED:
                 return 0, f"no support: {reason}"
         return float(mass @ effective), None
+
+
+def _log_running_total(logs: Tensor) -> Tensor:
+    """`logcumsumexp`, which is slow, on just the terms that are not zero."""
+    counts = logs > -torch.inf
+    totals = torch.cat([logs.new_full([1], -torch.inf), logs[counts].logcumsumexp(0)])
+    return totals[counts.cumsum(0)]
 
 
 def with_interval(terms: Terms, seed: int) -> Estimate:

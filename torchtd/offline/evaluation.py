@@ -196,7 +196,11 @@ def _fitted(
 
 def _curves(log: Log, gamma: float, estimates: dict[str, Estimate]) -> dict[str, list[Any]]:
     count = len(log.lengths)
-    sizes = sorted({count >> k for k in range(min(count.bit_length(), 14))})
+    sizes = [count]
+    for size in (count >> k for k in range(1, min(count.bit_length(), 14))):
+        # A huge episode would be worked through again at every size that holds it.
+        if log.ends[size - 1] < max(0.75 * log.ends[sizes[0] - 1], 100_000):
+            sizes.insert(0, size)
     curves: dict[str, list[Any]] = {"episodes": sizes} | {name: [] for name in SAMPLING}
     for size in sizes[:-1]:
         sampling = Sampling(log.take(np.arange(size)), gamma)
