@@ -143,7 +143,8 @@ def test_minatar_breakout(train, report):
 
 @pytest.mark.parametrize("algo", options("algo"))
 def test_every_algorithm_compiles(train, algo):
-    words = f"algo={algo} {suited(algo)} num_seeds=4 steps=40 eval_every=40 dtype=float64 eval.episodes=0"
+    words = f"algo={algo} {suited(algo)} num_seeds=4 steps=40 eval_every=40"
+    words += " dtype=float64 eval.episodes=0"
     native, eager = (train(f"{words} engine={engine}") for engine in ("compiled", "eager"))
     assert native.summary["engine"] == "compiled"
     np.testing.assert_allclose(native.final("weight_norm"), eager.final("weight_norm"), rtol=1e-8)
