@@ -84,4 +84,5 @@ class External:
     def step(self, state: Tree, action: Tensor, now: Moment) -> tuple[Outcome, Tree]:
         reward, terminated, truncated = now.given["signals"]
         ended = terminated + truncated > 0
-        return Outcome(reward, terminated > 0, ended, *now.given["observations"]), state
+        observations = now.given["observations"].clone()  # The next step overwrites the original.
+        return Outcome(reward, terminated > 0, ended, *observations), state
