@@ -11,6 +11,8 @@ defaults:
 steps: auto               # environment steps per run
 episodes: null            # a budget in episodes instead; eval_every then counts episodes
 eval_every: auto          # metrics are taken at 0, every so often, and at the end
+eval_per_decade: null     # or at this many points for each power of ten, for a logarithmic axis
+metrics: null             # the metrics to keep, as in [rmspbe]; by default all
 seed: 0                   # runs use seed ... seed + num_seeds - 1
 num_seeds: 1
 updates: sampled          # or expected: one sweep of the exact expected update per step
@@ -18,6 +20,8 @@ device: auto              # cpu or cuda; auto is cpu
 dtype: auto               # float32, or float64 (the default for expected updates)
 engine: auto              # eager or compiled; auto compiles long jobs
 workers: auto             # threads of the compiled engine; auto is one per core
+chunk_runs: null          # the most runs in memory at once; by default about 2 GB of them
+block_runs: null          # the runs that one call of compiled code steps; by default by their size
 out: null                 # the run folder; by default a new one under runs/
 checkpoint_seconds: 60
 

@@ -10,7 +10,7 @@ import torch
 from hypothesis import settings
 
 from torchtd import train as command
-from torchtd.experiment.command_line import CONF, run_hydra
+from torchtd.experiment.command_line import compose_training
 from torchtd.experiment.defaults import resolve
 from torchtd.experiment.population import Population
 from torchtd.experiment.settings import flatten, grid
@@ -72,9 +72,7 @@ def population():
     """The runs that a command would train, built but not started."""
 
     def build(words):
-        configs = []
-        run_hydra(CONF / "config.yaml", words.split(), configs.append)
-        return Population(grid(resolve(flatten(configs[0]))))
+        return Population(grid(resolve(flatten(compose_training(words.split())))))
 
     return build
 

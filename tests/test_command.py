@@ -49,7 +49,7 @@ def test_the_run_folder(train):
     assert metrics.pop("step").tolist() == [0, 10, 20, 25]
     assert {x.shape for x in metrics.values()} == {(2, 3, 4)}
     assert (summary["format"], summary["status"], summary["engine"]) == (1, "finished", "eager")
-    second, errors = summary["settings"][1], metrics["rmsve"][1]
+    second, errors = summary["settings"][1], metrics["rmsve"][1].astype(float)
     assert second["params"] == {"optim.lr": 0.02}
     for kind, values in (("final", errors[:, -1]), ("average", errors.mean(1))):
         assert_allclose(

@@ -102,7 +102,7 @@ def test_the_target_network_lags_and_learning_waits(train):
     words = "algo=dqn env=cartpole net.hidden=[4] algo.target_every=10"
     words += " algo.n=1 algo.learning_starts=4 eval.episodes=0"
     at_10, at_14 = (train(f"{words} steps={steps} eval_every=1") for steps in (10, 14))
-    saved = torch.load(at_14.path / "checkpoint.pt")["populations"][0]["state"][0]["learner"]
+    saved = torch.load(at_14.path / "checkpoint.pt")["runs"]["state"][0]["learner"]
     assert torch.equal(saved["weights"]["target_network.head.bias"], at_10.weights[0]["head.bias"])
     assert (np.diff(at_14.metrics["weight_norm"][0, 0]) != 0).tolist() == [False] * 4 + [True] * 10
 

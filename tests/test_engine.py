@@ -12,7 +12,8 @@ from scipy import stats
 
 import torchtd
 from torchtd.agents.optimizer import OPTIMIZERS, Optimizer
-from torchtd.engine import Engine, compiled
+from torchtd.engine import Engine
+from torchtd.engine.native import inductor, tracing
 from torchtd.engine.program import commit
 from torchtd.engine.streams import threefry, uniforms
 from torchtd.envs.sampling import Categorical
@@ -166,7 +167,7 @@ def test_compiled_code_is_reused_until_the_graph_changes(train, monkeypatch, cap
     def refuse(*_):
         raise RuntimeError("no C++ compiler was found")
 
-    monkeypatch.setattr(compiled, "_compiler", refuse)
+    monkeypatch.setattr(inductor, "compiler", refuse)
     same = train(f"{words} steps=20 seed=5 optim.lr=0.001 net=custom net._target_=networks.plain")
     assert same.summary["engine"] == "compiled"
     monkeypatch.setattr(torch.nn.Tanh, "forward", lambda self, x: x.sin())
@@ -190,7 +191,7 @@ def test_every_algorithm_traces_to_the_step_it_takes_eagerly(population, algo):
     )
     many.start(Engine(), None)
     step, (flat,) = many.runs._step, many.runs._blocks
-    graph, constants = compiled.trace(step, flat)
+    graph, constants = tracing.trace(step, flat)
     for _ in range(4):
         eager = step(flat)
         for ours, theirs in zip(graph(*flat, *constants), eager, strict=True):

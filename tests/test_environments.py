@@ -122,7 +122,7 @@ def test_minatar_is_reproducible_and_replayed_as_booleans(train):
     first, second = train(words), train(words)
     assert_array_equal(first.metrics["weight_norm"], second.metrics["weight_norm"])
     saved = torch.load(first.path / "checkpoint.pt", weights_only=True)
-    replay = saved["populations"][0]["state"][0]["learner"]["replay"]
+    replay = saved["runs"]["state"][0]["learner"]["replay"]
     assert (replay["obs"].dtype, replay["obs"].shape) == (torch.bool, (1, 50, 10, 10, 4))
 
 

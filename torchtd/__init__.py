@@ -5,12 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torchtd.experiment.trained import load
+    from torchtd.studies.stored import results
     from torchtd.transition import Successor, Transition
 
 __version__ = "0.1.0"
-__all__ = ["Successor", "Transition", "load"]
+__all__ = ["Successor", "Transition", "load", "results"]
 
-_HOMES = {"Successor": "transition", "Transition": "transition", "load": "experiment.trained"}
+_HOMES = {
+    "Successor": "transition",
+    "Transition": "transition",
+    "load": "experiment.trained",
+    "results": "studies.stored",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -35,7 +35,7 @@ def sample(probabilities: Tensor, uniform: Tensor) -> Tensor:
 
     An action of probability zero is never returned, whatever the rounding.
     """
-    actions = torch.arange(probabilities.shape[-1], device=probabilities.device)
+    actions = torch.arange(probabilities.shape[-1], dtype=torch.float32, device=uniform.device)
     before = torch.where(actions < actions[:, None], probabilities.unsqueeze(-2), 0).sum(-1)
     reached = (before <= uniform.unsqueeze(-1)) & (probabilities > 0)
-    return torch.where(reached, actions, 0).amax(-1)
+    return torch.where(reached, actions, 0).amax(-1).long()

@@ -85,7 +85,9 @@ class Acting:
             "reward": state["totals"]["reward"] + outcome.reward,
             "episodes": state["totals"]["episodes"] + torch.where(outcome.ended, episode, 0),
         }
-        batch = Transition(**{name: x[None] for name, x in fields.items()})
+        # The observations are a batch already. Left as they are, their values are computed once.
+        rows = {name: x if name.endswith("obs") else x[None] for name, x in fields.items()}
+        batch = Transition(**rows)
         state = {"world": world, "choice": choice, "first": outcome.ended, "totals": totals}
         return batch, outcome.ended, state | {"episode": torch.where(outcome.ended, 0, episode)}
 
@@ -97,7 +99,7 @@ class Acting:
         pi = self.target(raw[None], q)[0] if self.target else b
         action = sample(b, now.noise["action"][0])
         taken = torch.arange(len(b), device=b.device) == action
-        choice = {"obs": obs[0], "action": action, "target_prob": (taken * pi).sum()}
+        choice = {"obs": obs, "action": action, "target_prob": (taken * pi).sum()}
         if self.interest:
             choice["interest"] = self.interest(raw[None]).reshape(()).to(b.dtype)
         return choice | {"behavior_prob": (taken * b).sum()}, pi

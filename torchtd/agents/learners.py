@@ -12,7 +12,7 @@ from torchtd.agents.optimizer import Optimizer
 from torchtd.agents.replay import Replay
 from torchtd.agents.source import Moment
 from torchtd.functional import Scalar, call_with
-from torchtd.losses import LSTD, Online
+from torchtd.losses import LSTD, Online, SemiGradient
 from torchtd.nets.normalized import running_moments, standardize
 from torchtd.policies import Policy
 from torchtd.transition import Transition
@@ -143,14 +143,18 @@ class GradientLearner:
         online = self.online
         old = {"weights": self._trained(tensors), "optimizer": state["optimizer"]}
         if self.sparse:
-            active = ActiveRows(batch)
+            active = ActiveRows(batch, onward=not isinstance(online.loss, SemiGradient))
             old, batch = active.gather(old), active.batch
 
         def objective(weights: Tree) -> tuple[Tensor, Tree]:
             memory = state["memory"]
+            if self.sparse:
+                weights = active.complete(weights, tensors)
             return call_with(online.loss, tensors | weights, online.objective, memory, batch)
 
         gradients, state["memory"] = torch.func.grad(objective, has_aux=True)(old["weights"])
+        if self.sparse:
+            gradients = tree_map(active.merge, gradients)
         if self.episodic:
             gradients = tree_map(torch.add, gradients, state["pending"])
             state["pending"] = tree_map(lambda g: torch.where(ended, 0, g), gradients)

@@ -23,11 +23,13 @@ class Program:
             `given` holds what differs between runs but not over time, with the `seed`.
         draws: how many uniform numbers `noise` holds for each purpose.
         running: `(state, given) -> bool`. A run stands still while this is false.
+        checked: whether compiled code checks each index. Users' code needs that.
     """
 
     step: Callable[[Tree, Tree, Noise], Tree]
     draws: dict[str, int]
     running: Callable[[Tree, Tree], Tensor] | None = None
+    checked: bool = True
 
     def noise(self, seed: Tensor, step: Tensor) -> Noise:
         return {name: uniforms(seed, step, name, n) for name, n in self.draws.items() if n}
@@ -102,3 +104,14 @@ def commit(old: Tensor, new: Tensor | Write) -> Tensor:
         return new
     runs = torch.arange(len(old), device=old.device)[:, None]
     return old.index_put_((runs, new.rows), new.values)
+
+
+def overwrite(flat: Sequence[Tensor], new: Sequence[Any]) -> None:
+    """Store a block's next leaves in its present ones. A table's is a pair, as in `Write`."""
+    # A next leaf may be a present one, which is about to change.
+    new = [
+        Write(*(x.clone() for x in leaf)) if isinstance(leaf, tuple) else leaf.clone()
+        for leaf in new
+    ]
+    for old, leaf in zip(flat, new, strict=False):
+        commit(old, leaf) if isinstance(leaf, Write) else old.copy_(leaf)

@@ -19,6 +19,7 @@ from torchtd.trees import Tree, Write, leaves, rebuild, size_in_bytes, tree_map
 log = logging.getLogger(__name__)
 
 _BLOCK_BYTES = 2**18
+_TABLE_BYTES = 2**26
 _SMALL_RUN_BYTES = 2**10
 _LANES = 16
 
@@ -41,11 +42,13 @@ class Engine:
         compiled: whether to try the native loop.
         workers: the most threads to use.
         block: the runs per call of the loop; chosen from the runs' size if left out.
+        planned: the number of runs to choose the block for, if these are only some of them.
     """
 
     compiled: bool = False
     workers: int = 1
     block: int | None = None
+    planned: int | None = None
 
 
 class Runs:
@@ -139,16 +142,19 @@ class Runs:
     def _compile(
         self, program: Program, flat: list[Tensor], tables: list[int], engine: Engine
     ) -> None:
-        from torchtd.engine.compiled import CompiledLoop
+        from torchtd.engine.native.loop import CompiledLoop
 
         size = size_in_bytes(dict(enumerate(x[0] for i, x in enumerate(flat) if i not in tables)))
-        small = size <= _SMALL_RUN_BYTES
-        block = engine.block or _block_size(self.count, size, small, engine.workers)
+        in_tables = size_in_bytes({i: flat[i][0] for i in tables})
+        runs = engine.planned or self.count
+        block = engine.block or _block_size(runs, size, in_tables, engine.workers)
         if flat[0].is_cuda:
             block = self.count
         workers = min(engine.workers, math.ceil(self.count / block))
         self.engine = Engine(True, workers, block)
-        self._arrange(program, flat, tables, runs_last=small and block >= _LANES and not tables)
+        self._arrange(
+            program, flat, tables, runs_last=size <= _SMALL_RUN_BYTES and block % _LANES == 0
+        )
         self._loop = CompiledLoop(self._step, self._blocks[0], workers)
         self._pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
 
@@ -192,12 +198,12 @@ def find_tables(program: Program, state: Tree, given: Tree) -> list[int]:
     return [i for i, leaf in enumerate(leaves(new, like=state)) if isinstance(leaf, Write)]
 
 
-def _block_size(runs: int, run_bytes: int, small: bool, workers: int) -> int:
+def _block_size(runs: int, run_bytes: int, table_bytes: int, workers: int) -> int:
     """Equal blocks, a whole number for each worker. Small runs fill whole vector registers."""
-    largest = max(_BLOCK_BYTES // run_bytes, 1)
+    largest = max(min(_BLOCK_BYTES // run_bytes, _TABLE_BYTES // (table_bytes + 1)), 1)
     rounds = math.ceil(runs / (workers * largest))
     size = math.ceil(runs / (workers * rounds))
-    if not small or runs == 1:
+    if run_bytes > _SMALL_RUN_BYTES or runs == 1 or largest < _LANES:
         return size
     # Few sizes keep the cache useful. The odd multiple keeps rows off each other's cache sets.
     return _LANES * (2 ** math.ceil(math.log2(math.ceil(size / _LANES))) + (size > 256))

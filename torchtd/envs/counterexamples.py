@@ -20,15 +20,15 @@ def tsitsiklis_van_roy(gamma: float = 0.99, end_prob: float = 0.01) -> MDP:
     return MDP.create(outcomes, gamma=gamma, features=[[1], [2]], initial_weights=[1])
 
 
-def baird(gamma: float = 0.99) -> MDP:
-    """Baird's seven-state star (figure 11.1)."""
+def baird(gamma: float = 0.99, on_policy: bool = False) -> MDP:
+    """Baird's seven-state star (figure 11.1). `on_policy` makes the behaviour the target too."""
     dashed = [(s, 0, 1 / 6, to, 0.0) for s in range(7) for to in range(6)]
     solid = [(s, 1, 1.0, 6, 0.0) for s in range(7)]
     return MDP.create(
         Outcomes.of(dashed + solid),
         gamma=gamma,
         behavior=[6 / 7, 1 / 7],
-        target=[0, 1],
+        target=[6 / 7, 1 / 7] if on_policy else [0, 1],
         features=np.column_stack([np.diag([2] * 6 + [1]), [1] * 6 + [2]]),
         initial_weights=[1, 1, 1, 1, 1, 1, 10, 1],
         state_names=list("1234567"),

@@ -4,9 +4,11 @@ whenever a command starts, so no point is ever logged twice."""
 import math
 import shutil
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.custom_scalar import layout_pb2
@@ -16,8 +18,10 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util import tensor_util
 
 from torchtd.errors import InputError
-from torchtd.experiment.history import History, is_single_weight, mean_and_stderr
-from torchtd.experiment.settings import Setting, label
+from torchtd.exact.mdp import Array
+from torchtd.experiment.chunks import Chunk
+from torchtd.experiment.history import History, has_value, is_single_weight
+from torchtd.experiment.settings import Setting, label, seeds_of
 
 _MOST_EVENTS, _MOST_POINTS, _FEWEST_POINTS = 4000, 1000, 10
 _LONGEST_NAME = 200
@@ -26,10 +30,13 @@ _LONGEST_NAME = 200
 class Board:
     """Large studies are thinned to about 4,000 events; metrics.npz has every point."""
 
-    def __init__(self, folder: Path, settings: list[Setting], history: History) -> None:
-        self.settings, self.history, self.written = settings, history, 0
-        shown = min(max(_MOST_EVENTS // len(settings), _FEWEST_POINTS), _MOST_POINTS)
-        self.stride = math.ceil((len(history.points) - 1) / shown)
+    def __init__(self, folder: Path, settings: list[Setting], points: Array) -> None:
+        self.settings, self.points, self.seeds = settings, points, seeds_of(settings[0].config)
+        most = min(max(_MOST_EVENTS // len(settings), _FEWEST_POINTS), _MOST_POINTS)
+        last = len(points) - 1
+        self.shown = np.append(np.arange(0, last, math.ceil(last / most)), last)
+        self.written: Counter[int] = Counter()
+        self.sums: dict[str, Array] = {}
         shutil.rmtree(folder, ignore_errors=True)
         names = [label(setting.params) or "run" for setting in settings]
         if len(set(names)) < len(names) or max(map(len, names)) > _LONGEST_NAME:
@@ -37,35 +44,47 @@ class Board:
         stamp = f"events.out.tfevents.{int(time.time())}.torchtd"
         self.files = [folder / name / stamp for name in names]
 
-    def update(self) -> None:
-        """Append the points that were measured since the last call."""
-        history, events = self.history, [[] for _ in self.settings]  # type: ignore[var-annotated]
-        for index in range(self.written, history.length):
-            if index % self.stride and index != len(history.points) - 1:
-                continue
-            curves = _curves(history, index)
-            for i, own in enumerate(events):
-                if index == 0:
-                    own += _opening(self.settings[i], list(curves))
-                values = [Summary.Value(tag=tag, simple_value=x[i]) for tag, x in curves.items()]
-                own.append(_event(Summary(value=values), int(history.points[index])))
-        self.written = history.length
-        for file, own in zip(self.files, events, strict=True):
-            if own:
-                _append(file, own)
+    def update(self, chunk: Chunk, history: History) -> None:
+        """Append the points that were measured since the last call. A setting whose seeds lie in
+        several chunks waits for the last."""
+        if chunk.seeds != self.seeds and not history.complete:
+            return
+        first, stop = self.written[chunk.settings[0]], self.shown.searchsorted(history.length)
+        indices = self.shown[first:stop]
+        curves: dict[str, list[list[float]]] = {}
+        if not len(indices):
+            return
+        for name in history.names:
+            values = history.metric(name, indices).reshape(len(chunk.settings), -1, len(indices))
+            earlier = self.sums[name] if chunk.seeds[0] != self.seeds[0] else 0
+            with np.errstate(all="ignore"):
+                self.sums[name] = earlier + _power_sums(name, values)
+                curves |= self._curves(name)
+        if chunk.seeds[-1] != self.seeds[-1]:
+            return
+        self.written[chunk.settings[0]] = int(stop)
+        for rank, i in enumerate(chunk.settings):
+            events = [] if first else _opening(self.settings[i], list(curves))
+            for j, step in enumerate(self.points[indices].tolist()):
+                own = [Summary.Value(tag=tag, simple_value=x[rank][j]) for tag, x in curves.items()]
+                events.append(_event(Summary(value=own), step))
+            _append(self.files[i], events)
 
-
-def _curves(history: History, index: int) -> dict[str, list[float]]:
-    curves = {}
-    for name, values in history.metrics(slice(index, index + 1)).items():
-        mean, stderr = mean_and_stderr(name, values[..., 0])
+    def _curves(self, name: str) -> dict[str, list[list[float]]]:
+        count, total, squares = self.sums[name]
+        mean = total / count
         if is_single_weight(name):
-            curves[f"weights/{name}"] = mean
-            continue
-        curves[f"{name}/mean"] = mean
-        if history.shape[1] > 1:
-            curves |= {f"{name}/low": mean - stderr, f"{name}/high": mean + stderr}
-    return {tag: x.tolist() for tag, x in curves.items()}
+            return {f"weights/{name}": mean.tolist()}
+        stderr = np.sqrt((squares / count - mean**2).clip(0) / (count - 1))
+        band = {"low": mean - stderr, "high": mean + stderr} if len(self.seeds) > 1 else {}
+        return {f"{name}/{part}": x.tolist() for part, x in ({"mean": mean} | band).items()}
+
+
+def _power_sums(name: str, values: Array) -> Array:
+    """Over the seeds: the number of values, their sum, and that of their squares."""
+    counted = has_value(name, values)
+    values = np.where(counted, values, 0).astype(float)
+    return np.stack([counted.sum(1), values.sum(1), (values**2).sum(1)])
 
 
 def _opening(setting: Setting, tags: list[str]) -> list[Any]:

@@ -3,6 +3,8 @@
 Nothing here imports torch, so that help and misspellings are answered at once.
 """
 
+import atexit
+import gc
 import logging
 import os
 import re
@@ -30,6 +32,7 @@ class Interrupted(BaseException):
     """A signal stopped the work, which was saved."""
 
     def __init__(self, signal: int, out: str) -> None:
+        super().__init__(signal, out)
         self.signal, self.out = signal, out
 
 
@@ -58,6 +61,28 @@ def quote_paths(arguments: Iterable[str], keys: Iterable[str]) -> list[str]:
         as_meant = value in ("", "null") or (value[0] in "'\"" and value[0] == value[-1])
         result.append(argument if key not in keys or as_meant else f"{key}={quoted(value)}")
     return result
+
+
+def quote_training_paths(arguments: Iterable[str]) -> list[str]:
+    arguments = quote_paths(arguments, ("out", "env.file"))
+    return [a if "=[" in a else quote_paths([a], ["env.policy"])[0] for a in arguments]
+
+
+def parsed(value: str) -> str | None:
+    """The text that a quoted Hydra value stands for."""
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+    from omegaconf import OmegaConf
+
+    return OmegaConf.create({"x": OverridesParser.create().parse_override(f"x={value}").value()}).x
+
+
+def compose_training(overrides: list[str]) -> dict[str, Any]:
+    """The config that `python -m torchtd.train` makes of these overrides."""
+    if flags := [word for word in overrides if word.startswith("-")]:
+        raise InputError(f"Only key=value is allowed here, not {flags[0]}.")
+    found: list[dict[str, Any]] = []
+    run_hydra(CONF / "config.yaml", quote_training_paths(overrides), found.append)
+    return found[0]
 
 
 def is_sweep(arguments: list[str]) -> bool:
@@ -135,6 +160,14 @@ def _explained(error: Exception) -> InputError:
     return unknown("key", key[1], (".".join([*group, str(known)]) for known in node))
 
 
+def tune_process() -> None:
+    """Importing and tracing make millions of objects that last, which Python's collector would
+    search again and again. And NumPy's idle threads would spin on the cores that train."""
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
+
 def show_log() -> None:
     logger = logging.getLogger("torchtd")
     if not logger.handlers:
@@ -144,6 +177,8 @@ def show_log() -> None:
 
 
 def exit_on_errors(command: Callable[[], None]) -> None:
+    """Run a command as the whole of a process."""
+    tune_process()
     try:
         command()
     except InputError as error:

@@ -42,6 +42,7 @@ def resolve(config: Config, stored: Config | None = None) -> Config:
     if stored:
         kept = {*stored["chosen"], *_KEPT_FROM_THE_START} - {"workers"}
         config |= {key: stored[key] for key in chosen if key in kept}
+        config["chunk_runs"] = config["chunk_runs"] or stored["chunk_runs"]
 
     tuned = _tuned(config)
     per_norm = tuned.pop("lr_per_norm")

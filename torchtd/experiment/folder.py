@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import pickle
+import re
 import time
 import zipfile
 from collections.abc import Callable, Iterator
@@ -16,13 +17,16 @@ import numpy as np
 import torch
 import yaml
 from filelock import FileLock, Timeout
+from numpy.lib import format as npy
 
 from torchtd import __version__
 from torchtd.errors import InputError, headline
 from torchtd.exact.mdp import Array
 from torchtd.experiment.settings import Config, flatten, nest
+from torchtd.experiment.signals import LOCK
 
 FORMAT = 1
+_LONGEST_NAME = 150
 _DIGEST = "env_file_sha256"
 CONFIG, SUMMARY, METRICS = "config.yaml", "summary.json", "metrics.npz"
 CHECKPOINT, WEIGHTS, PROBLEM, EVENTS = "checkpoint.pt", "weights.pt", "problem.txt", "tensorboard"
@@ -44,6 +48,15 @@ def new_folder(name: str) -> Path:
             except FileExistsError:
                 continue
     return path
+
+
+def folder_name(text: str, identity: str = "") -> str:
+    """`text`, made safe as one file name. A digest keeps altered names apart, and those with
+    another `identity`."""
+    name = re.sub(r"[^\w=,.+\[\]-]|^\.", "_", text, flags=re.ASCII)[:_LONGEST_NAME]
+    if name == text and not identity:
+        return name or "defaults"
+    return f"{name}_{hashlib.sha256((text + identity).encode()).hexdigest()[:8]}"
 
 
 @contextmanager
@@ -80,7 +93,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        lock = FileLock(self.path / ".lock", timeout=0)
+        lock = FileLock(self.path / LOCK, timeout=0)
         with _writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
@@ -107,10 +120,10 @@ class RunFolder:
     def read_summary(self) -> dict[str, Any] | None:
         return self._read(SUMMARY, lambda path: json.loads(path.read_bytes()))
 
-    def read_tensors(self, name: str) -> dict[str, Any] | None:
+    def read_tensors(self, name: str, verify: bool = True) -> dict[str, Any] | None:
         def load(path: Path) -> Any:
             with zipfile.ZipFile(path) as archive:  # torch.load does not check the checksums.
-                if archive.testzip():
+                if verify and archive.testzip():
                     raise ValueError("a checksum does not match")
             return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
 
@@ -146,8 +159,40 @@ class RunFolder:
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_json(self.path / SUMMARY, summary)
 
-    def write_metrics(self, points: Array, metrics: dict[str, Any]) -> None:
-        write_atomically(self.path / METRICS, lambda file: np.savez(file, step=points, **metrics))
+    def write_metrics(
+        self, points: Array, runs: tuple[int, int], metrics: dict[str, Iterator[Array]]
+    ) -> None:
+        """Each metric comes in slabs of `[some runs, points]`, so that none is whole in memory."""
+
+        def write(file: IO[bytes]) -> None:
+            with zipfile.ZipFile(file, "w") as archive:
+                with archive.open("step.npy", "w") as member:
+                    np.save(member, points)
+                for name, slabs in metrics.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        first = next(slabs)
+                        header = npy.header_data_from_array_1_0(first)
+                        npy.write_array_header_1_0(member, header | {"shape": (*runs, len(points))})
+                        for slab in itertools.chain([first], slabs):
+                            member.write(slab.data.cast("B"))
+
+        write_atomically(self.path / METRICS, write)
+
+    def metric_names(self) -> list[str]:
+        return self._read_metrics(lambda stored: [name for name in stored if name != "step"])
+
+    def read_metric(self, name: str) -> Array:
+        return self._read_metrics(lambda stored: stored[name])
+
+    def _read_metrics(self, read: Callable[[Any], Any]) -> Any:
+        def load(path: Path) -> dict[str, Any]:
+            with np.load(path) as stored:
+                return {"format": FORMAT, "found": read(stored)}
+
+        found = self._read(METRICS, load)
+        if found is None:
+            raise InputError(f"{self.path} has no {METRICS}.")
+        return found["found"]
 
     def write_tensors(self, name: str, data: dict[str, Any]) -> None:
         write_atomically(self.path / name, lambda file: torch.save({"format": FORMAT} | data, file))

@@ -1,5 +1,6 @@
-"""The metrics of all runs at all evaluation points, and their statistics over seeds."""
+"""The metrics of a chunk's runs at all evaluation points, and their statistics over seeds."""
 
+import math
 import re
 from typing import Any
 
@@ -8,10 +9,18 @@ import torch
 
 from torchtd.exact.mdp import Array
 from torchtd.experiment.metrics import RATIOS_OF_TOTALS
+from torchtd.experiment.settings import Config
+
+_ALL = slice(None)
 
 
-def evaluation_points(budget: int, every: int) -> Array:
-    return np.append(np.arange(0, budget, every), budget)
+def evaluation_points(config: Config) -> Array:
+    """Where metrics are taken. But for the last, they do not depend on the budget."""
+    budget, per_decade = config["steps"] or config["episodes"], config["eval_per_decade"]
+    if not per_decade:
+        return np.append(np.arange(0, budget, config["eval_every"]), budget)
+    powers = 10 ** (np.arange(per_decade * math.log10(budget)) / per_decade)
+    return np.unique([0, *powers.round().astype(int), budget])
 
 
 def is_single_weight(name: str) -> bool:
@@ -19,53 +28,93 @@ def is_single_weight(name: str) -> bool:
 
 
 class History:
-    """Holds what was measured as `[points, settings, seeds]`, filled point by point."""
+    """What was measured, as `[points, runs]`, filled point by point.
 
-    def __init__(self, points: Array, settings: int, seeds: int) -> None:
-        self.points, self.shape = points, (settings, seeds)
+    Attributes:
+        wanted: the metrics to keep, if not all.
+        ends: what divergence is judged by, kept or not: `first_rmsve`, and the latest `rmsve`
+            and `weight_norm`.
+    """
+
+    def __init__(self, points: Array, config: Config) -> None:
+        self.points, self.wanted, self.dtype = points, config["metrics"], config["dtype"]
         self.series: dict[str, Array] = {}
+        self.ends: dict[str, Array] = {}
         self.length = 0
 
-    def record(self, settings: list[int], measured: dict[str, Array]) -> None:
-        """Enter some settings' metrics at the next point."""
-        for name, values in measured.items():
-            self._series(name, values)[self.length, settings] = values.reshape(len(settings), -1)
+    @property
+    def complete(self) -> bool:
+        return self.length == len(self.points)
 
-    def metrics(self, points: slice = slice(None)) -> dict[str, Array]:
-        """Each metric at some of the points so far, as `[settings, seeds, points]`."""
-        first, stop, _ = points.indices(self.length)
-        found = {k: x[first:stop] for k, x in self.series.items() if not k.startswith("total_")}
-        if "total_steps" in self.series:
-            before = np.maximum(np.arange(first, stop) - 1, 0)
-            for name, pair in RATIOS_OF_TOTALS.items():
-                amount, count = (self.series[k][first:stop] - self.series[k][before] for k in pair)
-                found[name] = amount / np.where(count > 0, count, np.nan)
-        return {name: x.transpose(1, 2, 0) for name, x in found.items()}
+    @property
+    def names(self) -> list[str]:
+        names = [name for name in self.series if not name.startswith("total_")]
+        ratios = [name for name, pair in RATIOS_OF_TOTALS.items() if {*pair} <= {*self.series}]
+        return [name for name in names + ratios if not self.wanted or name in self.wanted]
+
+    def record(self, measured: dict[str, Array]) -> None:
+        sources = [x for name in self.wanted or () for x in RATIOS_OF_TOTALS.get(name, [name])]
+        for name, values in measured.items():
+            if name in sources or not self.wanted:
+                with np.errstate(over="ignore"):
+                    self._series(name, len(values))[self.length] = values
+        if self.length == 0 and "rmsve" in measured:
+            self.ends["first_rmsve"] = measured["rmsve"]
+        self.ends |= {name: measured[name] for name in ("rmsve", "weight_norm") if name in measured}
+        self.length += 1
+
+    def metric(self, name: str, points: Any = _ALL, runs: slice = _ALL) -> Array:
+        """A metric at some of the points so far, as `[runs, points]`."""
+        if name not in RATIOS_OF_TOTALS:
+            return self.series[name][: self.length, runs][points].T
+        now = np.arange(self.length)[points]
+        totals = (self.series[total][:, runs] for total in RATIOS_OF_TOTALS[name])
+        amount, count = (x[now] - x[np.maximum(now - 1, 0)] for x in totals)
+        return np.asarray(amount / np.where(count > 0, count, np.nan)).T
 
     def snapshot(self) -> dict[str, Any]:
-        series = {name: torch.from_numpy(x[: self.length]) for name, x in self.series.items()}
-        return {"points": self.points[: self.length].tolist(), "series": series}
+        return {
+            "points": torch.from_numpy(self.points[: self.length]),
+            "series": {name: torch.from_numpy(x[: self.length]) for name, x in self.series.items()},
+            "ends": {name: torch.from_numpy(x) for name, x in self.ends.items()},
+        }
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        """Take up earlier points. A last one that fell between two regular ones gives way."""
-        points = snapshot["points"]
+    def restore(self, snapshot: dict[str, Any]) -> "History":
+        """Take up earlier points, without a copy. A last one that fell between two regular ones
+        gives way."""
+        points = snapshot["points"].numpy()
         self.length = int((self.points[: len(points)] == points).sum())
-        for name, x in snapshot["series"].items():
-            self._series(name, x.numpy())[: self.length] = x[: self.length].numpy()
+        self.series = {name: x.numpy() for name, x in snapshot["series"].items()}
+        self.ends = {name: x.numpy() for name, x in snapshot["ends"].items()}
+        return self
 
-    def _series(self, name: str, like: Array) -> Array:
-        if name not in self.series:
-            dtype = like.dtype if is_single_weight(name) else float
-            self.series[name] = np.full((len(self.points), *self.shape), np.nan, dtype)
+    def _series(self, name: str, runs: int) -> Array:
+        earlier = self.series.get(name)
+        if earlier is None or not earlier.flags.owndata:
+            dtype = float if name.startswith("total_") else self.dtype
+            self.series[name] = np.empty((len(self.points), runs), dtype)
+            if earlier is not None:
+                self.series[name][: self.length] = earlier[: self.length]
         return self.series[name]
 
 
+def has_value(name: str, values: Array) -> Array:
+    """Only in a metric that needs a finished episode does NaN mean "no value"."""
+    return ~np.isnan(values) if name in RATIOS_OF_TOTALS else np.ones(values.shape, bool)
+
+
+def mean_of(name: str, values: Array, axis: int) -> Array:
+    """Over the entries that have a value. A diverged run's NaN makes it NaN."""
+    with np.errstate(all="ignore"):
+        if name not in RATIOS_OF_TOTALS:
+            return np.asarray(values.mean(axis, float))
+        counted = has_value(name, values)
+        return np.asarray(values.sum(axis, float, where=counted) / counted.sum(axis))
+
+
 def mean_and_stderr(name: str, values: Array, axis: int = 1) -> tuple[Array, Array]:
-    """Over an axis. A diverged run's NaN makes them NaN. Only in a metric that needs a finished
-    episode does NaN mean "no value", and is left out."""
-    counted = ~np.isnan(values) if name in RATIOS_OF_TOTALS else np.ones(values.shape, bool)
+    counted, mean = has_value(name, values), mean_of(name, values, axis)
     count = counted.sum(axis)
     with np.errstate(all="ignore"):
-        mean = values.sum(axis, where=counted) / count
         squares = ((values - np.expand_dims(mean, axis)) ** 2).sum(axis, where=counted)
         return mean, np.sqrt(squares / (count * (count - 1)))

@@ -92,6 +92,15 @@ def text(key: str, value: Any) -> Any:
     return value
 
 
+def names(key: str, value: Any) -> Any:
+    listed = [value] if isinstance(value, str) else value
+    if value is not None and not (
+        isinstance(listed, list) and all(isinstance(x, str) for x in listed)
+    ):
+        raise InputError(f"{key} must be a list of names, but is {value!r}.")
+    return listed or None
+
+
 def text_or_numbers(key: str, value: Any) -> Any:
     return Numbers(Number())(key, value) if isinstance(value, list) else text(key, value)
 
@@ -106,6 +115,8 @@ KEYS: dict[str, Any] = {
     "steps": replace(_ONE_SIZE, optional=True),
     "episodes": replace(_ONE_SIZE, optional=True),
     "eval_every": _ONE_SIZE,
+    "eval_per_decade": Number(1, 1000, whole=True, optional=True, grid=False),
+    "metrics": names,
     "seed": replace(_COUNT, grid=False),
     "num_seeds": _ONE_SIZE,
     "updates": Choice("sampled", "expected"),
@@ -113,6 +124,8 @@ KEYS: dict[str, Any] = {
     "dtype": Choice("float32", "float64"),
     "engine": Choice("eager", "compiled"),
     "workers": Number(1, 4096, whole=True, grid=False),
+    "chunk_runs": replace(_ONE_SIZE, optional=True),
+    "block_runs": replace(_ONE_SIZE, optional=True),
     "out": text,
     "checkpoint_seconds": Number(grid=False),
     "eval.episodes": Number(0, 10_000, whole=True, grid=False),
@@ -169,6 +182,7 @@ KEYS: dict[str, Any] = {
     "env.file": text,
     "env.id": text,
     "env.continuing": flag,
+    "env.on_policy": flag,
     "env.end_prob": Number(0, 1),
     "env.states": _SIZE,
     "env.actions": _SIZE,

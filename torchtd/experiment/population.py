@@ -1,5 +1,7 @@
 """The runs of one batch of settings: built, advanced and measured together."""
 
+import copy
+from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -17,19 +19,16 @@ from torchtd.exact.mdp import Array
 from torchtd.experiment import methods
 from torchtd.experiment.assembly import Assembly, sweep_rows
 from torchtd.experiment.gym_runs import GymRuns
-from torchtd.experiment.metrics import make_meters
+from torchtd.experiment.metrics import RATIOS_OF_TOTALS, make_meters
+from torchtd.experiment.prediction_metrics import LinearErrors
 from torchtd.experiment.problems import make_problem
 from torchtd.experiment.representation import Representation
-from torchtd.experiment.settings import Setting, envelope
+from torchtd.experiment.settings import Setting, envelope, runs_users_code, seeds_of
 from torchtd.experiment.suitability import check_suitable
 from torchtd.trees import Tree, leaves, size_in_bytes, tree_map
 
 _UNTIL = ("given", "until")
 _STATISTICS = ("value.mean", "value.variance", "aux.mean", "aux.variance")
-
-
-def _shapes(state: Tree) -> Tree:
-    return tree_map(lambda x: (x.shape[1:], x.dtype), state)
 
 
 class _Asked(dict[str, Tensor]):
@@ -44,12 +43,12 @@ class _Asked(dict[str, Tensor]):
 
 class Population:
     """Settings × seeds, setting by setting. Building one checks it and costs little; `start`
-    makes the runs."""
+    makes the runs, or a chunk of them."""
 
     def __init__(self, settings: list[Setting]) -> None:
         self.settings, self.setting = settings, envelope(settings)
         setting = self.setting
-        self.seeds = range(setting["seed"], setting["seed"] + setting["num_seeds"])
+        self.seeds = seeds_of(setting.config)
         self.count, self.by_episodes = len(settings) * len(self.seeds), bool(setting["episodes"])
         self.problem = make_problem(setting)
         for each in (setting, *settings):
@@ -61,25 +60,42 @@ class Population:
         self.asked = _Asked(setting, self.like)
         source, self.learner = self.assembly(self.asked, self.like.int())
         self.draws = source.draws | self.learner.draws
-        self.program = training.program(self.assembly, self.draws, self.by_episodes)
+        program = training.program(self.assembly, self.draws, self.by_episodes)
+        self.program = replace(program, checked=runs_users_code(setting.config))
         self.gym = GymRuns(self.problem, self.like) if self.problem.make_env else None
+        self.chosen: tuple[list[Setting], range] | None = None
         self.bytes_per_run = self._try_one_run()
 
-    def prepare(self) -> None:
-        """Work out the exact quantities that the runs are measured against."""
-        self.meters = make_meters(self.settings, self.seeds, self.assembly)
+    def prepare(self, settings: list[Setting], seeds: range) -> None:
+        """Choose the runs to start, and work out what they are measured against."""
+        if self.chosen != (settings, seeds):
+            self.chosen, self.meters = (
+                (settings, seeds),
+                make_meters(settings, seeds, self.assembly),
+            )
+
+    def metric_names(self) -> list[str]:
+        """Found by measuring one run."""
+        trial = copy.copy(self)
+        trial.prepare(self.settings[:1], self.seeds[:1])
+        trial.start(Engine(), None)
+        measured = trial.measure()
+        trial.close()
+        ratios = RATIOS_OF_TOTALS if "total_steps" in measured else ()
+        return [name for name in (*measured, *ratios) if not name.startswith("total_")]
+
+    def require_fit(self, saved: dict[str, Any]) -> None:
+        if tree_map(lambda x: (x.shape[1:], x.dtype), saved["state"][0]) != self.shapes:
+            raise InputError(
+                "The checkpoint does not fit: the network's or the environment's code has "
+                "changed since it was written. Choose another out."
+            )
 
     def start(self, engine: Engine, saved: dict[str, Any] | None) -> None:
-        state, given = self._initial(self.settings, self.seeds)
-        self.given = given
-        self.runs = Runs(self.program, state, given, engine)
+        state, self.given = self._initial(*self.chosen or (self.settings, self.seeds))
+        self.runs = Runs(self.program, state, self.given, replace(engine, planned=self.count))
         self.steps, self.until = 0, 0
         if saved:
-            if _shapes(saved["state"][0]) != _shapes(state):
-                raise InputError(
-                    "The checkpoint does not fit: the network's or the environment's code has "
-                    "changed since it was written. Choose another out."
-                )
             self.runs.restore(saved["state"])
             self.steps = int(self.runs.read("step").max())
             if self.gym:
@@ -89,7 +105,7 @@ class Population:
         """Take at most `most` steps towards an evaluation point, and say if it is reached."""
         if self.by_episodes and point != self.until:
             self.until = point
-            self.runs.write(self.like.new_full([self.count], point, dtype=torch.int32), *_UNTIL)
+            self.runs.write(torch.full_like(self.given["until"], point), *_UNTIL)
         steps = most if self.by_episodes else min(most, point - self.steps)
         if self.gym:
             self.gym.advance(self.runs, steps, point if self.by_episodes else None)
@@ -109,13 +125,19 @@ class Population:
             if name.startswith("value.")
         }
 
-    def measure(self) -> dict[str, Array]:
-        """Each metric, `[runs]`. Diverged runs give infinities and NaNs in silence."""
+    def measure(self, wanted: list[str] | None = None) -> dict[str, Array]:
+        """Each metric, or at least those `wanted`, as `[runs]`. Diverged runs give infinities
+        and NaNs in silence."""
         weights = self.weights()
         found: dict[str, Array] = {}
         with np.errstate(all="ignore"):
             for meter in self.meters:
-                found |= meter(weights, self.runs)
+                if wanted and isinstance(meter, LinearErrors):
+                    found |= meter(weights, self.runs, wanted)
+                else:
+                    found |= meter(weights, self.runs)
+                if wanted and found.keys() >= {*wanted}:
+                    break
         return found
 
     def snapshot(self) -> dict[str, Any]:
@@ -132,12 +154,16 @@ class Population:
         return tree_map(itemgetter(0), state), tree_map(itemgetter(0), given)
 
     def close(self) -> None:
+        """Let go of the runs."""
+        del self.runs, self.given, self.meters
+        self.chosen = None
         if self.gym:
             self.gym.close()
 
     def _try_one_run(self) -> int:
         """Show up a faulty network early, and estimate a run's memory."""
         state, given = self.first_run()
+        self.shapes = tree_map(lambda x: (x.shape, x.dtype), state)
         tables = find_tables(self.program, state, given)
         sizes = [size_in_bytes(leaf) for leaf in leaves(state)]
         in_place = sum(sizes[i] for i in tables)

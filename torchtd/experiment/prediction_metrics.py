@@ -1,6 +1,7 @@
 """Exact errors of state values on a finite MDP."""
 
 import logging
+from collections.abc import Container
 
 import numpy as np
 import torch
@@ -82,7 +83,7 @@ class LinearErrors(Errors):
             unknown = first.solutions * np.nan
             self.solutions = np.stack([f.solutions if f else unknown for f in self.forecasts], 1)
 
-    def __call__(self, weights: Tree, runs: Runs) -> dict[str, Array]:
+    def __call__(self, weights: Tree, runs: Runs, wanted: Container[str] = ()) -> dict[str, Array]:
         tables, width = self.factors.shape[:2]
         # [tables, settings, seeds that share the table, weights]
         w = weights["weight"].numpy(force=True).astype(float)
@@ -94,8 +95,9 @@ class LinearErrors(Errors):
             squares = np.einsum("trk,trk->tr", residual, residual).reshape(w.shape[:3])
             return np.sqrt(squares).swapaxes(0, 1).ravel()
 
-        found = {f"rms{name}": norms(w, i, True) for i, name in enumerate(self.names)}
-        if self.forecasts[0]:
+        names = [f"rms{name}" for name in self.names]
+        found = {x: norms(w, i, True) for i, x in enumerate(names) if not wanted or x in wanted}
+        if self.forecasts[0] and (not wanted or "solution_distance" in wanted):
             found["solution_distance"] = norms(w - self.solutions[:, :, None], 0, False)
         return found
 

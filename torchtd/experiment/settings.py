@@ -86,3 +86,12 @@ def envelope(settings: list[Setting]) -> Setting:
 
 def label(params: Config) -> str:
     return " ".join(f"{key}={value:.10g}" for key, value in params.items())
+
+
+def runs_users_code(config: Config) -> bool:
+    named = any(isinstance(config.get(key), str) for key in ("env.policy", "algo.interest"))
+    return named or config["net.name"] == "custom" or config["env.name"] == "gym"
+
+
+def seeds_of(config: Config) -> range:
+    return range(config["seed"], config["seed"] + config["num_seeds"])

@@ -7,37 +7,32 @@ import numpy as np
 
 from torchtd.exact.mdp import Array
 from torchtd.experiment.forecast import Forecast
-from torchtd.experiment.history import is_single_weight, mean_and_stderr
-from torchtd.experiment.settings import Config, Setting, label
+from torchtd.experiment.history import mean_and_stderr
+from torchtd.experiment.settings import Setting, label
+from torchtd.tables import aligned
 
 _MOST_ROWS = 60
 
 
-def error_limits(config: Config, metrics: dict[str, Array], scales: Array) -> Array:
-    """The RMSVE past which each run has diverged, `[settings, seeds]`."""
-    factor = config["divergence.error_factor"]
-    if "rmsve" not in metrics or factor is None:
-        return np.full(metrics["weight_norm"].shape[:2], np.inf)
-    size = np.maximum(metrics["rmsve"][..., 0], scales[:, None])
-    return np.asarray(factor * np.where(size > 0, size, 1))
-
-
 def summarize(
     settings: list[Setting],
-    metrics: dict[str, Array],
+    by_run: dict[str, dict[str, Array]],
+    ends: dict[str, Array],
     scales: Array,
     forecasts: list[Forecast | None],
 ) -> list[dict[str, Any]]:
+    """An entry for each setting, from the figures of a `Collection`."""
     config = settings[0].config
-    limits = error_limits(config, metrics, scales)
-    sound = metrics["weight_norm"][..., -1] <= config["divergence.weight_norm"]
-    if "rmsve" in metrics:
-        sound &= np.isfinite(metrics["rmsve"][..., -1]) & (metrics["rmsve"][..., -1] <= limits)
-    statistics: dict[str, dict[str, Any]] = {"final": {}, "average": {}}
-    for name, values in metrics.items():
-        if not is_single_weight(name):
-            statistics["final"][name] = mean_and_stderr(name, values[..., -1])
-            statistics["average"][name] = mean_and_stderr(name, mean_and_stderr(name, values, 2)[0])
+    sound = ends["weight_norm"] <= config["divergence.weight_norm"]
+    limits = np.full(sound.shape, np.inf)
+    if "rmsve" in ends:
+        size = np.maximum(ends["first_rmsve"], scales[:, None])
+        limits = (config["divergence.error_factor"] or np.inf) * np.where(size > 0, size, 1)
+        sound &= np.isfinite(ends["rmsve"]) & (ends["rmsve"] <= limits)
+    statistics = {
+        kind: {name: mean_and_stderr(name, values) for name, values in by_run[kind].items()}
+        for kind in ("final", "average")
+    }
 
     def entry(i: int) -> dict[str, Any]:
         result: dict[str, Any] = {
@@ -75,7 +70,7 @@ def table(summary: dict[str, Any]) -> str:
         for name, final in entry["final"].items():
             figures = summary["initial"][name], final, entry["average"][name]
             rows.append([name, *map(_figure, figures)])
-        return f"{_aligned(rows)}\n{entry['diverged']} of {seeds} runs diverged."
+        return f"{aligned(rows)}\n{entry['diverged']} of {seeds} runs diverged."
     names = list(entries[0]["final"])
     rows = [["at the end", *names, "diverged"]]
     for entry in entries[:_MOST_ROWS]:
@@ -84,14 +79,14 @@ def table(summary: dict[str, Any]) -> str:
             [label(entry["params"]), *map(_figure, figures), f"{entry['diverged']}/{seeds}"]
         )
     rest = len(entries) - _MOST_ROWS
-    return _aligned(rows) + (f"\n… and {rest} more in summary.json" if rest > 0 else "")
+    return aligned(rows) + (f"\n… and {rest} more in summary.json" if rest > 0 else "")
 
 
-def initial_figures(metrics: dict[str, Array]) -> dict[str, dict[str, float | None]]:
+def initial_figures(initial: dict[str, Array]) -> dict[str, dict[str, float | None]]:
     """Each metric at the first point, over all runs."""
     found = {}
-    for name in (name for name in metrics if not is_single_weight(name)):
-        mean, stderr = mean_and_stderr(name, metrics[name][..., 0].reshape(1, -1))
+    for name, values in initial.items():
+        mean, stderr = mean_and_stderr(name, values.reshape(1, -1))
         found[name] = {"mean": _finite(mean[0]), "stderr": _finite(stderr[0])}
     return found
 
@@ -103,9 +98,3 @@ def _figure(figure: dict[str, float | None]) -> str:
     return (
         f"{mean:.6g}" if not stderr or stderr < 1e-9 * abs(mean) else f"{mean:.4g} ± {stderr:.2g}"
     )
-
-
-def _aligned(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)) for row in rows)
-    return "\n".join(line.rstrip() for line in lines)

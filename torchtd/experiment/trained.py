@@ -11,7 +11,7 @@ from torchtd.errors import InputError, headline
 from torchtd.experiment.folder import PROBLEM, WEIGHTS, RunFolder
 from torchtd.experiment.problems import Problem, make_problem
 from torchtd.experiment.representation import Representation
-from torchtd.experiment.settings import grid
+from torchtd.experiment.settings import grid, seeds_of
 from torchtd.features import Lookup
 from torchtd.policies import greedy
 
@@ -84,7 +84,7 @@ def load(folder: str | Path, setting: int = 0, seed: int | None = None) -> Agent
         raise InputError(f"{folder} holds no finished run.")
     if config.get("env.file"):
         config["env.file"] = str(run.path / PROBLEM)
-    settings, seeds = grid(config), range(config["seed"], config["seed"] + config["num_seeds"])
+    settings, seeds = grid(config), seeds_of(config)
     seed = seeds[0] if seed is None else seed
     if seed not in seeds or setting not in range(len(settings)):
         raise InputError(

@@ -17,7 +17,7 @@ class Tiles(nn.Module):
     coordinate. Observations outside the bounds fall in the outermost tiles.
 
     >>> Tiles(low=[0], high=[1], tilings=2, tiles=2)(torch.tensor([[0.3]]))
-    tensor([[0, 4]])
+    tensor([[0, 4]], dtype=torch.int32)
     """
 
     offsets: Tensor
@@ -32,13 +32,13 @@ class Tiles(nn.Module):
         k, i = torch.arange(tilings), torch.arange(self.box.dimensions)
         offsets = (k[:, None] * (2 * i + 1) % tilings) / tilings
         self.register_buffer("offsets", offsets, persistent=False)
-        self.register_buffer("strides", (tiles + 1) ** i.flip(0), persistent=False)
-        self.register_buffer("starts", k * per_tiling, persistent=False)
+        self.register_buffer("strides", ((tiles + 1) ** i.flip(0)).int(), persistent=False)
+        self.register_buffer("starts", (k * per_tiling).int(), persistent=False)
 
     def forward(self, obs: Tensor) -> Tensor:
-        position = self.box(obs).nan_to_num().clamp(0, 1) * self.tiles
-        cells = (position[:, None] + self.offsets).long()
-        return self.starts + (cells * self.strides).sum(-1)
+        position = _inside(self.box(obs)) * self.tiles
+        cells = (position[:, None] + self.offsets).int()
+        return self.starts + (cells * self.strides).sum(-1, dtype=torch.int32)
 
 
 class Aggregation(nn.Module):
@@ -57,7 +57,7 @@ class Aggregation(nn.Module):
         self.register_buffer("strides", torch.tensor(strides), persistent=False)
 
     def forward(self, obs: Tensor) -> Tensor:
-        cells = (self.box(obs).nan_to_num().clamp(0, 1) * self.bins).long()
+        cells = (_inside(self.box(obs)) * self.bins).long()
         return (torch.minimum(cells, self.bins - 1) * self.strides).sum(-1, keepdim=True)
 
 
@@ -72,4 +72,9 @@ class Dense(nn.Module):
         self.register_buffer("zeros", torch.zeros(self.shape), persistent=False)
 
     def forward(self, obs: Tensor) -> Tensor:
-        return self.zeros.expand(len(obs), -1).scatter(1, self.binary(obs), 1.0)
+        return self.zeros.expand(len(obs), -1).scatter(1, self.binary(obs).long(), 1.0)
+
+
+def _inside(position: Tensor) -> Tensor:
+    """Clamped to [0, 1], with NaN at 0."""
+    return torch.where(position > 0, position, 0).clamp(max=1)

@@ -4,8 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from torchtd.offline.evaluation import Evaluation
-
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#000000", "#D55E00")  # Okabe & Ito
+from torchtd.palette import COLOURS, MARKERS
 
 
 def draw(evaluation: Evaluation) -> Figure:
@@ -14,7 +13,7 @@ def draw(evaluation: Evaluation) -> Figure:
     left, right = figure.subplots(1, 2, width_ratios=[3, 1])
     sizes, names = evaluation.curves["episodes"], list(evaluation.estimates)
     for i, (name, estimate) in enumerate(evaluation.estimates.items()):
-        style = {"color": _COLOURS[i], "marker": "osD^vP"[i], "markersize": 4}
+        style = {"color": COLOURS[i], "marker": MARKERS[i], "markersize": 4}
         curve = np.array(evaluation.curves.get(name, [None] * len(sizes)), float)
         left.plot(sizes, curve, label=name.replace("_", " "), **style)
         if estimate.value is None:
@@ -23,7 +22,7 @@ def draw(evaluation: Evaluation) -> Figure:
         else:
             right.plot(i, estimate.value, **style)
         if estimate.low is not None and estimate.high is not None:
-            right.vlines(i, estimate.low, estimate.high, color=_COLOURS[i])
+            right.vlines(i, estimate.low, estimate.high, color=COLOURS[i])
     left.set(xscale="log", xlim=(0.8 * sizes[0], 1.25 * sizes[-1]))
     left.set(xlabel="episodes, in random order", ylabel="estimated value")
     left.legend(frameon=False, fontsize="small")

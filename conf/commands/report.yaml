@@ -1,0 +1,10 @@
+# Usage: python -m torchtd.report DIR... [key=value ...]
+#
+# Compares the finished runs in these folders, and in all folders below them.
+
+metric: null            # by default the first there is of eval_return, episode_return, reward_rate, rmsve
+score: average          # a run's score is the metric's average over the run, or its final value
+by: null                # keys whose values count as methods of their own, as in [algo.lam]
+rerun: false            # train each best setting again on fresh seeds, and report that score
+format: text            # of what is printed: text, csv, markdown or latex
+out: null               # for the tables and figures; by default a new folder under runs/

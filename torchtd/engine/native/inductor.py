@@ -1,0 +1,159 @@
+"""Compiles a loop around a traced step with AOTInductor."""
+
+import operator
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch._higher_order_ops.while_loop import while_loop_op
+from torch._inductor import config
+from torch._inductor.codecache import AotCodeCompiler
+from torch._inductor.debug import DebugContext
+from torch._inductor.decomposition import select_decomp_table
+from torch._inductor.graph import GraphLowering
+from torch._inductor.inductor_prims import force_stride_order
+from torch._inductor.package import package_aoti
+from torch._inductor.virtualized import V
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from torchtd.engine.native.hoisting import hoisting
+from torchtd.engine.native.rewriting import simplify
+from torchtd.engine.native.steering import steering
+from torchtd.engine.program import BlockStep, overwrite
+
+SHORT_SUM = 32
+"""Sums and matrix products this short are unrolled, so that they vectorise over the runs."""
+
+
+def build(step: BlockStep, graph: fx.GraphModule, inputs: list[Tensor], folder: Path) -> None:
+    """Leave in `folder` the code for `inputs`: the number of steps, then those of `graph`."""
+    lanes = len(step.trees(inputs[1:])[1]["seed"]) if -1 in step.axes else None
+    mode = FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True)
+    fakes: list[Tensor] = [mode.from_tensor(x) for x in inputs]
+    with (
+        tempfile.TemporaryDirectory(dir=folder.parent) as scratch,
+        config.patch(_options(scratch, bool(lanes), step.program.checked)),
+        warnings.catch_warnings(action="ignore"),
+        torch.no_grad(),
+        hoisting(),
+        steering(lanes),
+    ):
+        files = _compile(_loop(step, simplify(graph, fakes[1:], bool(lanes)), fakes), fakes, mode)
+        draft = Path(scratch, "draft")
+        draft.mkdir()
+        # Operators without a C entry point are listed in a JSON file, and need torch's loader.
+        if any(file.endswith("wrapper.json") for file in files):
+            package_aoti(str(draft / "loop.pt2"), files)
+        else:
+            shutil.copy(next(file for file in files if file.endswith(".so")), draft / "loop.so")
+        for file in files:
+            if file.endswith(".cpp"):
+                shutil.copy(file, draft / ".".join(file.split(".")[-2:]))
+        shutil.rmtree(folder, ignore_errors=True)
+        draft.rename(folder)
+
+
+def _loop(step: BlockStep, graph: fx.GraphModule, inputs: list[Tensor]) -> fx.GraphModule:
+    """Everything changes in place. The loop insists on carrying a value, so it gets a dummy."""
+
+    def condition(dummy: Tensor, count: Tensor, *flat: Tensor) -> tuple[Tensor]:
+        running = step.running(flat[: len(step.axes)])
+        return (count > 0 if running is None else (count > 0) & running,)
+
+    def body(dummy: Tensor, count: Tensor, *flat: Tensor) -> tuple[Tensor]:
+        new = list(graph(*flat))
+        for i in step.tables if -1 in step.axes else ():  # The scalar loop should only copy.
+            new[i] = new[i][0], _stored(new[i][1])
+        overwrite(flat, new)
+        count.copy_(count - 1)
+        return (dummy + 1,)
+
+    dummy, loop, parts = inputs[0].clone(), fx.Graph(), {}
+    given = [loop.placeholder(f"input_{i}") for i in range(len(inputs))]
+    carried = loop.call_function(torch.ops.aten.clone.default, (given[0],))
+    for part in (condition, body):
+        parts[part.__name__] = make_fx(part, select_decomp_table(), "fake")(dummy, *inputs)
+    repeat = loop.call_function(while_loop_op, (*map(loop.get_attr, parts), (carried,), (*given,)))
+    result = loop.call_function(operator.getitem, (repeat, 0))
+    loop.output((result,))
+    values = (*inputs, dummy, (dummy,), dummy)
+    for node, value in zip((*given, carried, repeat, result), values, strict=True):
+        node.meta["val"] = value
+    return fx.GraphModule(parts, loop)
+
+
+def _compile(loop: fx.GraphModule, inputs: list[Tensor], mode: FakeTensorMode) -> Any:
+    """The files of the compiled code. Torch's usual way in would trace the step four more times."""
+    with (
+        V.set_fake_mode(mode),
+        V.set_aot_compilation(True),
+        V.set_extern_kernel_nodes([]),
+        DebugContext(),
+    ):
+        lowered = GraphLowering(
+            loop, inputs, mode.shape_env, cpp_wrapper=True, aot_mode=True, is_inference=True
+        )
+        with V.set_graph_handler(lowered):
+            lowered.run(*inputs)
+            wrapper, kernels = lowered.codegen_with_cpp_wrapper()
+            others = V.extern_kernel_nodes and lowered.extern_node_serializer(V.extern_kernel_nodes)
+            return AotCodeCompiler.compile(
+                lowered,
+                wrapper.value,
+                kernels.value,
+                others or None,
+                device_type="cpu",
+                additional_files=[],
+            )
+
+
+def _stored(x: Tensor) -> Tensor:
+    """`x` computed ahead of its use, with its first axis innermost."""
+    return force_stride_order(x, x.movedim(0, -1).contiguous().movedim(-1, 0).stride())
+
+
+def _options(scratch: str, in_lanes: bool, checked: bool) -> dict[str, Any]:
+    options: dict[str, Any] = {
+        "cpp_wrapper": True,
+        "graph_partition": False,
+        "aot_inductor.compile_wrapper_opt_level": "Og",
+        "size_asserts": False,
+        "alignment_asserts": False,
+        "aot_inductor.package": True,
+        "aot_inductor.output_path": str(Path(scratch, "loop.so")),
+        "cpp.threads": 1,
+        "assert_indirect_indexing": checked,
+        "realize_opcount_threshold": 100,
+        "cpp.enable_tiling_heuristics": False,
+        "cpp.enable_floating_point_contract_flag": "fast",
+    }
+    if flags := _compiler_flags():
+        options["cpp.march"] = " ".join(["native", *flags])
+    if in_lanes:
+        options["unroll_reductions_threshold"] = SHORT_SUM + 1
+        options["pick_loop_orders"] = False
+    return options
+
+
+def _compiler_flags() -> list[str]:
+    """Those that this compiler takes, of: integers that wrap, as the random streams need, and
+    whole-register copies, without which each load of a vector of integers stalls."""
+    wanted = ("-fwrapv", "-mmove-max=256", "-mstore-max=256")
+    command = [compiler(), "-march=native", "-Werror", "-fsyntax-only", "-x", "c++", os.devnull]
+    return [f for f in wanted if not subprocess.run([*command, f], capture_output=True).returncode]
+
+
+def compiler() -> str:
+    found = shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++"))
+    if not found:
+        raise RuntimeError("no C++ compiler was found")
+    return found

@@ -1,0 +1,82 @@
+"""Recasts a traced step in the operations that Inductor compiles best."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch._functorch.compile_utils import fx_graph_cse
+from torch.fx.experimental.proxy_tensor import make_fx
+
+aten = torch.ops.aten
+
+FEW = 8
+"""Among this many entries, choosing by comparison is faster than indexing."""
+
+
+def simplify(module: fx.GraphModule, inputs: list[Tensor], in_lanes: bool) -> fx.GraphModule:
+    """The same function without mutation and repeated work."""
+
+    def product(a: Tensor, b: Tensor) -> Any:
+        """Short products fuse with their neighbours, which beats a call to BLAS."""
+        if in_lanes or 1 in (*a.shape[-2:], b.shape[-1]):
+            return (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(-2)
+        if b.shape[-1] < FEW <= a.shape[-2]:  # BLAS is several times faster at a wide result.
+            return (b.mT @ a.mT).mT
+        return NotImplemented
+
+    rewrites: dict[Any, Any] = {
+        aten.bmm.default: product,
+        aten.mm.default: product,
+        aten.gather.default: _gather,
+        aten.scatter_add.default: _scatter_add,
+    }
+    if in_lanes:
+        rewrites |= {aten.stack.default: _stack, aten.cat.default: _cat}
+    module = make_fx(torch.func.functionalize(module), rewrites, tracing_mode="fake")(*inputs)
+    module.graph.eliminate_dead_code()
+    return fx.GraphModule(module, fx_graph_cse(module.graph))
+
+
+def _positions(like: Tensor, dim: int, count: int, dtype: torch.dtype) -> Tensor:
+    """0 … count − 1 along the axis `dim` of `like`."""
+    positions = torch.arange(count, dtype=dtype, device=like.device)
+    return positions.view(-1, *[1] * (like.dim() - 1 - dim % like.dim()))
+
+
+def _picks_one_of_few(x: Tensor, dim: int, index: Tensor) -> bool:
+    return 0 < x.shape[dim] <= FEW and index.shape == x.narrow(dim, 0, 1).shape
+
+
+def _gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Any:
+    if not _picks_one_of_few(x, dim, index):
+        return NotImplemented
+    picked, *others = x.split(1, dim)
+    for i, other in enumerate(others, 1):
+        picked = torch.where(index == i, other, picked)
+    return picked
+
+
+def _scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
+    if not _picks_one_of_few(x, dim, index) or source.shape != index.shape:
+        return NotImplemented
+    return torch.where(index == _positions(x, dim, x.shape[dim], index.dtype), x + source, x)
+
+
+def _stack(parts: list[Tensor], dim: int = 0) -> Any:
+    return _cat([part.unsqueeze(dim) for part in parts], dim)
+
+
+def _cat(parts: list[Tensor], dim: int = 0) -> Any:
+    """A choice by position fuses with its neighbours, and takes their layout."""
+    if len(parts) > FEW or any(not part.numel() for part in parts):
+        return NotImplemented
+    position = torch.arange(sum(part.shape[dim] for part in parts), device=parts[0].device)
+    along = _positions(parts[0], dim, len(position), torch.float32)
+    whole, start = None, 0
+    for part in parts:
+        length = part.shape[dim]
+        if length > 1:
+            part = part.index_select(dim, (position + -start % length) % length)
+        whole = part if whole is None else torch.where(along >= start, part, whole)
+        start += length
+    return whole

@@ -1,0 +1,71 @@
+"""Steers Inductor's choices of what to store, how to lay it out, and which axis to vectorise.
+
+Its own are made for large tensors. Here most axes are too short to fill a register, so a small
+model is vectorised across the runs. Any such choice gives the same numbers, up to rounding.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch._inductor import dependencies, ir
+from torch._inductor.codegen.cpp import TilingSelect
+
+_usual_tiling = TilingSelect._select_tiling_indices
+_usual_order, _usual_view = ir.ComputedBuffer.get_fill_order, ir.View.create
+
+
+@contextmanager
+def steering(lanes: int | None) -> Iterator[None]:
+    """With `lanes`, each axis of that length is taken for the runs, and lies innermost."""
+    overrides: list[tuple[type, str, Any]] = [
+        (ir.StorageBox, "should_realize_on_reuse", _worth_storing),
+        (TilingSelect, "_select_tiling_indices", lambda *args: _tiling(lanes, *args)),
+    ]
+    if lanes:
+        overrides += [
+            (ir.ComputedBuffer, "get_fill_order", lambda buffer: _fill_order(lanes, buffer)),
+            (ir.View, "create", staticmethod(_view)),
+        ]
+    with ExitStack() as stack:
+        for override in overrides:
+            stack.enter_context(patch.object(*override))
+        yield
+
+
+def _worth_storing(box: Any, users: int, **_: Any) -> bool:
+    """Compute a shared value once. Masks are the exception, being slow to store."""
+    computed = isinstance(box.data, ir.Pointwise | ir.Reduction)
+    return computed and users > 1 and box.num_reads() > 0 and box.get_dtype() != torch.bool
+
+
+def _tiling(lanes: int | None, select: Any, bodies: Any, sizes: Any, width: int) -> list[int]:
+    """The axes of a loop to vectorise. With none it is scalar."""
+    kept, summed = max(sizes, key=lambda pair: len(pair[1]))
+    if lanes:
+        uses: Any = (
+            dependencies.extract_read_writes(f, *s) for f, s in zip(bodies, sizes, strict=True)
+        )
+        if any(access.is_indirect() for use in uses for access in use.reads_and_writes()):
+            return []  # Each run reads its own rows of a table.
+        if lanes in kept:
+            return [kept.index(lanes)]
+    axes, lengths = _usual_tiling(select, bodies, sizes, width), (*kept, *summed)
+    if summed:
+        axes = axes[-1:]  # Transposing a matrix costs more than multiplying by it.
+    return [] if not lengths or any(lengths[axis] < width for axis in axes) else list(axes)
+
+
+def _fill_order(lanes: int, buffer: Any) -> list[int]:
+    size = buffer.get_size()
+    order = _usual_order(buffer) or reversed(range(len(size)))
+    return sorted(order, key=lambda axis: size[axis] != lanes)
+
+
+def _view(x: Any, size: Any) -> Any:
+    """Settle the layout first, or a reshape settles it as contiguous."""
+    if ir.is_storage_and_layout(x):
+        ir.as_storage_and_layout(x)
+    return _usual_view(x, size)

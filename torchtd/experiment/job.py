@@ -1,0 +1,237 @@
+"""Trains everything that one config describes, into one run folder."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from torchtd.engine import Engine
+from torchtd.errors import unknown
+from torchtd.experiment import signals, summary
+from torchtd.experiment.board import Board
+from torchtd.experiment.chunks import Chunk, divide, runs_that_fit
+from torchtd.experiment.collection import Collection
+from torchtd.experiment.command_line import Interrupted
+from torchtd.experiment.defaults import resolve
+from torchtd.experiment.folder import EVENTS, WEIGHTS, RunFolder, new_folder, with_file_digest
+from torchtd.experiment.forecast import Forecast
+from torchtd.experiment.history import History, evaluation_points
+from torchtd.experiment.memory import require_memory
+from torchtd.experiment.opening import announce
+from torchtd.experiment.population import Population
+from torchtd.experiment.settings import Config, batches, grid, seeds_of
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LOOKS = 0.25
+_SECONDS_BETWEEN_EVENTS = 5
+_MOST_METRICS = 24
+_BYTES_OF_SUMMARY = 3 * 8 * _MOST_METRICS
+
+
+def train(config: Config, given: Iterable[str] = (), quiet: bool = False) -> RunFolder:
+    """Train, resume or extend, and return the folder. `given` are the keys that the user set."""
+    folder = RunFolder(config["out"]) if config["out"] else None
+    resolved, finished = _compared(config)
+    if folder and finished:
+        log.info("This run has already finished.")
+        return folder
+    try:
+        with _one_thread():
+            job = Job(resolved)
+            name = f"{config['algo.name']}_{config['env.name']}"
+            folder = folder or RunFolder(new_folder(name))
+            with signals.stopping_at_once(folder.path), folder.locked():
+                folder.require_same(job.config)
+                job.run(folder, given, quiet)
+            return folder
+    except Interrupted as stop:
+        if not signals.handled_by_host(stop.signal):
+            raise
+        return train(config | {"out": stop.out}, given, quiet)
+
+
+def is_finished(config: Config) -> bool:
+    """Raises if the config is faulty, or if its folder holds another run."""
+    return _compared(config)[1]
+
+
+def _compared(config: Config) -> tuple[Config, bool]:
+    """The resolved config, and whether its folder holds that run, finished."""
+    folder = RunFolder(config["out"]) if config["out"] else None
+    stored = folder.read_config() if folder else None
+    config = with_file_digest(resolve(config, stored))
+    if not folder or not stored:
+        return config, False
+    folder.require_same(config)
+    same_budget = all(config[key] == stored[key] for key in ("steps", "episodes"))
+    return config, same_budget and (folder.read_summary() or {}).get("status") == "finished"
+
+
+class Job:
+    """Building one checks it. Its chunks then train in turn, each with a checkpoint of its own."""
+
+    def __init__(self, config: Config) -> None:
+        self.settings, self.seeds = grid(config), seeds_of(config)
+        self.unit = "episodes" if config["episodes"] else "steps"
+        runs = len(self.settings) * len(self.seeds)
+        require_memory(runs * _BYTES_OF_SUMMARY, f"The summary of {runs:,} runs")
+        points = 0 if config["eval_per_decade"] else config[self.unit] / config["eval_every"]
+        recorded = (points + 2) * 8 * (2 * len(config["metrics"] or ()) or _MOST_METRICS)
+        require_memory(recorded, "One run's metrics", "Use a larger eval_every.")
+        self.points, self.batches = evaluation_points(config), batches(self.settings)
+        self.populations = [Population([self.settings[i] for i in b]) for b in self.batches]
+        each = recorded + max(population.bytes_per_run for population in self.populations)
+        largest = max(population.count for population in self.populations)
+        most = config["chunk_runs"] or min(runs_that_fit(each, config), largest)
+        require_memory(min(most, largest) * each, f"{most:,} runs", device=config["device"])
+        self.config, self.chunks = (
+            config | {"chunk_runs": most},
+            divide(self.batches, self.seeds, most),
+        )
+        self.scales = np.zeros(len(self.settings))
+        self.forecasts: list[Forecast | None] = [None] * len(self.settings)
+        for batch, population in zip(self.batches, self.populations, strict=True):
+            population.prepare(population.settings, self.seeds)
+            self.scales[batch] = getattr(population.meters[0], "scale", 0)
+            for i, forecast in zip(
+                batch, getattr(population.meters[0], "forecasts", ()), strict=False
+            ):
+                self.forecasts[i] = forecast
+        names = (
+            [name for p in self.populations for name in p.metric_names()]
+            if config["metrics"]
+            else []
+        )
+        for name in (name for name in config["metrics"] or () if name not in names):
+            raise unknown("metric", name, set(names))
+
+    def run(self, folder: RunFolder, given: Iterable[str], quiet: bool) -> None:
+        self.folder = folder
+        for chunk in self.chunks:
+            if saved := folder.read_tensors(chunk.checkpoint):
+                self.populations[chunk.batch].require_fit(saved["runs"])
+        announce(self.settings, self.forecasts, given)
+        if len(self.chunks) > len(self.batches):
+            log.info(
+                "Training in %d chunks of up to %d runs.",
+                len(self.chunks),
+                self.config["chunk_runs"],
+            )
+        # In this order, no crash leaves a finished summary beside a config that has grown.
+        if folder.read_config():
+            log.info("Resuming from the checkpoint in %s.", folder.path)
+            folder.write_summary({"status": "running"})
+        folder.write_config(self.config | {"out": str(folder.path)})
+        folder.write_summary({"status": "running"})
+        self.board = Board(folder.path / EVENTS, self.settings, self.points)
+        total = len(self.chunks) * int(self.points[-1])
+        try:
+            with tqdm(
+                total=total, unit=f" {self.unit}", unit_scale=True, disable=quiet or None
+            ) as bar:
+                self.bar = bar
+                for done, chunk in enumerate(self.chunks):
+                    self.done = done
+                    self._complete(chunk)
+        except Interrupted:
+            folder.write_summary({"status": "interrupted"})
+            raise
+        self._finish()
+
+    def _complete(self, chunk: Chunk) -> None:
+        saved = self.folder.read_tensors(chunk.checkpoint, verify=False)
+        history, population = History(self.points, self.config), self.populations[chunk.batch]
+        if saved:
+            history.restore(saved["history"])
+        if not history.complete:
+            engine: dict[str, Any] = {"compiled": self.config["engine"] == "compiled"}
+            engine = (
+                saved["runs"]["engine"] if saved else engine | {"block": self.config["block_runs"]}
+            )
+            population.prepare([self.settings[i] for i in chunk.settings], chunk.seeds)
+            population.start(
+                Engine(workers=self.config["workers"], **engine), saved and saved["runs"]
+            )
+            del saved
+            with signals.noting() as self.received:
+                self._train(chunk, history, population)
+                self._save(chunk, history, population)
+            population.close()
+            self._stop_if_asked()
+        self.board.update(chunk, history)
+
+    def _train(self, chunk: Chunk, history: History, population: Population) -> None:
+        self.saved_at = self.logged_at = time.monotonic()
+        stride, before = 1, self.done * int(self.points[-1])
+        for point in self.points[history.length :].tolist():
+            reached = point == 0
+            while not reached:
+                self._attend(chunk, history, population)
+                began = time.monotonic()
+                reached = population.advance(point, stride)
+                if time.monotonic() - began > 2 * _SECONDS_BETWEEN_LOOKS:
+                    stride = max(stride // 2, 1)
+                elif not reached and time.monotonic() - began < _SECONDS_BETWEEN_LOOKS / 2:
+                    stride *= 4
+                if reached or self.unit == "steps":
+                    self.bar.update(before + (point if reached else population.steps) - self.bar.n)
+            at_an_end = point in (0, self.points[-1])
+            history.record(population.measure(None if at_an_end else history.wanted))
+
+    def _attend(self, chunk: Chunk, history: History, population: Population) -> None:
+        """Between stretches of training: write what is due, and stop if asked to."""
+        now, stopping = time.monotonic(), bool(self.received)
+        if stopping or now - self.saved_at > self.config["checkpoint_seconds"]:
+            self._save(chunk, history, population)
+            if stopping or len(self.chunks) == 1:
+                Collection(self.folder, self.config, self.chunks, self.points).write_metrics()
+            self.saved_at = time.monotonic()
+        if stopping or now - self.logged_at > _SECONDS_BETWEEN_EVENTS:
+            self.board.update(chunk, history)
+            self.logged_at = time.monotonic()
+        if stopping:
+            self._stop_if_asked()
+
+    def _stop_if_asked(self) -> None:
+        if self.received:
+            raise Interrupted(self.received[-1], str(self.folder.path))
+
+    def _save(self, chunk: Chunk, history: History, population: Population) -> None:
+        learned = population.weights() if history.complete else {}
+        self.folder.write_tensors(chunk.checkpoint, {
+            "history": history.snapshot(),
+            "runs": population.snapshot(),
+            "weights": {name: w.cpu().contiguous() for name, w in learned.items()},
+        })  # fmt: skip
+
+    def _finish(self) -> None:
+        whole = Collection(self.folder, self.config, self.chunks, self.points)
+        whole.write_metrics()
+        self.folder.write_tensors(WEIGHTS, {"settings": whole.weights()})
+        figures = whole.by_run, whole.ends(), self.scales, self.forecasts
+        self.folder.write_summary({
+            "status": "finished",
+            "engine": "compiled" if whole.compiled() else "eager",
+            "block_runs": whole.block(),
+            "unit": self.unit,
+            "num_seeds": len(self.seeds),
+            "initial": summary.initial_figures(whole.by_run["initial"]),
+            "settings": summary.summarize(self.settings, *figures),
+        })  # fmt: skip
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Threads inside these small operators only slow them, and would make sums vary."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,112 @@
+"""Stopping on a signal without losing work, in one process or in a pool of them."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from torchtd.experiment.command_line import Interrupted, tune_process
+
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")  # Slurm warns with the last two.
+_STOPS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
+_SECONDS_TO_SAVE = 60
+LOCK = ".lock"
+
+
+@contextmanager
+def _handling(handler: Callable[[int, Any], None]) -> Iterator[None]:
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    under_nohup = [
+        n for n in _STOPS if n.name == "SIGHUP" and signal.getsignal(n) == signal.SIG_IGN
+    ]
+    numbers = [n for n in _STOPS if in_main_thread and n not in under_nohup]
+    before = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, usual in before.items():
+            signal.signal(number, usual)
+
+
+@contextmanager
+def stopping_at_once(out: Path) -> Iterator[None]:
+    """For stretches in which all the work so far is on disk."""
+
+    def stop(number: int, frame: object) -> None:
+        raise Interrupted(number, str(out))
+
+    with _handling(stop):
+        yield
+
+
+@contextmanager
+def noting() -> Iterator[list[int]]:
+    """Signals only join the list, for the work to stop when it can. A second Ctrl-C stops it."""
+    received: list[int] = []
+
+    def note(number: int, frame: object) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    with _handling(note):
+        yield received
+
+
+def handled_by_host(number: int) -> bool:
+    """Pass a signal on to the program around us, if that has a handler, as submitit has to
+    requeue its job. If this returns true, the host wants the work to go on."""
+    handler = signal.getsignal(number)
+    if not callable(handler) or handler is signal.default_int_handler:
+        return False
+    handler(number, None)
+    return True
+
+
+@contextmanager
+def supervising(out: Path) -> Iterator[None]:
+    """For the parent of workers that `serve` it: a signal has them save, and then ends them."""
+
+    def stop(number: int, frame: object) -> None:
+        workers = multiprocessing.active_children()
+        for worker in workers:
+            os.kill(worker.pid or 0, signal.SIGTERM)
+        deadline = time.monotonic() + _SECONDS_TO_SAVE
+        for lock in out.glob(f"*/**/{LOCK}") if workers else ():
+            try:
+                with FileLock(lock, timeout=max(deadline - time.monotonic(), 0)):
+                    continue
+            except Timeout:
+                break
+        for worker in workers:
+            worker.kill()
+        raise Interrupted(number, str(out))
+
+    with _handling(stop):
+        yield
+
+
+def serve(parent: int) -> None:
+    """Make this process a worker. Once a signal has stopped its job it takes no other, and it
+    ends when its parent does."""
+
+    def wait_for_the_end(number: int, frame: object) -> None:
+        threading.Event().wait()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    tune_process()
+    for number in _STOPS:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, wait_for_the_end)
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,62 @@
+"""`python -m torchtd.report DIR...`"""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from torchtd.errors import InputError, unknown
+from torchtd.experiment.command_line import exit_on_errors, run_simple_command
+from torchtd.tables import FORMATS
+
+_BIASED = (
+    "Note: these scores come from the seeds that chose the settings, which flatters them. "
+    "rerun=true scores the best settings on fresh seeds."
+)
+
+
+def job(folders: list[str], config: dict[str, Any]) -> None:
+    from torchtd.experiment.folder import new_folder
+    from torchtd.experiment.keys import flag, names
+    from torchtd.studies import grouping, reporting, tabulation
+    from torchtd.studies.comparison import Comparison
+    from torchtd.studies.stored import results
+
+    if config["format"] not in FORMATS:
+        raise unknown("format", config["format"], FORMATS)
+    flag("rerun", config["rerun"])
+    problems = grouping.problems(results(*folders), names("by", config["by"]) or ())
+    comparisons = [
+        Comparison(*each, config["metric"], config["score"]) for each in problems.items()
+    ]
+    tuned = any([c.was_tuned(method) for c in comparisons for method in c.chosen])  # noqa: C419
+    out = Path(config["out"]).expanduser() if config["out"] else new_folder("report")
+    reporting.claim(out)
+    if config["rerun"]:
+        reporting.rerun(comparisons, out)
+    reporting.write_report(comparisons, out)
+    as_text, differences = FORMATS[config["format"]], tabulation.differences(comparisons)
+    print(as_text(tabulation.best(comparisons)))
+    if differences[1:] and config["format"] != "csv":
+        print(f"\n{as_text(differences)}")
+    if tuned and not config["rerun"]:
+        print(_BIASED, file=sys.stderr)
+    print(f"Wrote the tables and figures to {out}", file=sys.stderr)
+
+
+def main(arguments: list[str]) -> None:
+    """A sweep's folders have = in their names, so whatever exists is taken for a folder."""
+    is_key = {a: a[:1] == "-" or ("=" in a and "/" not in a.partition("=")[0]) for a in arguments}
+    keys = [a for a in arguments if is_key[a] and not os.path.isdir(a)]
+    folders = [a for a in arguments if a not in keys]
+    if not arguments:
+        raise InputError(
+            "Name the run folders to compare: python -m torchtd.report DIR... See --help."
+        )
+    run_simple_command(
+        "report", keys, ("out", "metric", "format"), lambda config: job(folders, config)
+    )
+
+
+if __name__ == "__main__":
+    exit_on_errors(lambda: main(sys.argv[1:]))

@@ -1,0 +1,183 @@
+"""Methods on a problem: each setting's score, the best of them, and differences between methods."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from torchtd.errors import InputError, unknown
+from torchtd.exact.mdp import Array
+from torchtd.experiment.history import has_value, mean_and_stderr, mean_of
+from torchtd.experiment.settings import Config
+from torchtd.studies.stored import Result
+
+SCORES = ("average", "final")
+_PREFERRED = ("eval_return", "episode_return", "reward_rate", "rmsve", "start_value")
+_HIGHER_IS_BETTER = (*_PREFERRED[:3], "gain", "optimal_actions", "average_reward")
+
+
+class Interval(NamedTuple):
+    """A mean over seeds, and the half-width of Student's 95% interval. NaN where undefined."""
+
+    mean: Array
+    half: Array
+
+    @classmethod
+    def of(cls, metric: str, values: Array) -> "Interval":
+        """Over the first axis."""
+        mean, stderr = mean_and_stderr(metric, values, 0)
+        return cls(mean, stdtrit(has_value(metric, values).sum(0) - 1, 0.975) * stderr)
+
+
+@lru_cache(maxsize=1)
+def _metric(result: Result, metric: str) -> Array:
+    return result[metric]
+
+
+@dataclass(eq=False)
+class Entry:
+    """One setting of a method. Its seeds may lie in several folders.
+
+    Attributes:
+        params: the values of the keys that the method's settings differ in.
+        sources: each folder, with the setting's position in it.
+    """
+
+    params: Config
+    sources: list[tuple[Result, int]] = field(default_factory=list)
+
+    @cached_property
+    def _distinct(self) -> tuple[Array, Array]:
+        seeds, first = np.unique(
+            np.concatenate([r.seeds for r, _ in self.sources]), return_index=True
+        )
+        return seeds, first
+
+    @property
+    def seeds(self) -> Array:
+        return self._distinct[0]
+
+    @property
+    def step(self) -> Array:
+        return self.sources[0][0].step
+
+    @property
+    def config(self) -> Config:
+        result, index = self.sources[0]
+        return result.config | result.settings[index]
+
+    @cached_property
+    def diverged(self) -> int:
+        return int(
+            np.concatenate([r.diverged[i] for r, i in self.sources])[self._distinct[1]].sum()
+        )
+
+    def curves(self, metric: str) -> Array:
+        """`[seeds, points]`."""
+        for other, _ in self.sources[1:]:
+            if not np.array_equal(other.step, self.step):
+                raise InputError(
+                    f"{self.sources[0][0].path} and {other.path} hold the same setting, but were "
+                    "evaluated at different points. Leave one out."
+                )
+        return np.concatenate([_metric(r, metric)[i] for r, i in self.sources])[self._distinct[1]]
+
+
+class Difference(NamedTuple):
+    """`first` less `second`, on the seeds that both ran."""
+
+    first: str
+    second: str
+    interval: Interval
+    seeds: int
+    better: str | None
+
+
+class Comparison:
+    """The methods of one problem, judged by one score of one metric.
+
+    Attributes:
+        methods: each method's settings.
+        fresh: the methods' best settings on other seeds, where they have been rerun.
+    """
+
+    def __init__(
+        self,
+        problem: str,
+        methods: dict[str, list[Entry]],
+        metric: str | None = None,
+        score: str = "average",
+    ) -> None:
+        if score not in SCORES:
+            raise unknown("score", score, SCORES)
+        self.problem, self.methods, self.score = problem, methods, score
+        self.fresh: dict[str, Entry] = {}
+        folders = {r: None for entries in methods.values() for e in entries for r, _ in e.sources}
+        self.unit = next(iter(folders)).summary["unit"]
+        self.metric = metric or _shared_metric(list(folders))
+        self.sign = -1 if self.metric in _HIGHER_IS_BETTER else 1
+        self._scores: dict[Entry, Array] = {}
+
+    def scores(self, entry: Entry) -> Array:
+        """`[seeds]`."""
+        if entry not in self._scores:
+            curves = entry.curves(self.metric)
+            final = self.score == "final"
+            self._scores[entry] = (
+                curves[:, -1].astype(float) if final else mean_of(self.metric, curves, 1)
+            )
+        return self._scores[entry]
+
+    def interval(self, entry: Entry) -> Interval:
+        return Interval.of(self.metric, self.scores(entry))
+
+    def rank(self, entry: Entry) -> tuple[float, float, float]:
+        """Less is better. A setting in which a run diverged comes after all in which none did,
+        and so does one in which a run has no score."""
+        scores = self.scores(entry)
+        mean = self.sign * float(mean_of(self.metric, scores, 0))
+        missing = float(np.isnan(scores).mean())
+        return entry.diverged / len(scores), missing, np.inf if np.isnan(mean) else mean
+
+    @cached_property
+    def chosen(self) -> dict[str, Entry]:
+        """Each method's first setting by `rank`. It is the best only if no run of it diverged."""
+        return {name: min(entries, key=self.rank) for name, entries in self.methods.items()}
+
+    @property
+    def reported(self) -> dict[str, Entry]:
+        return self.chosen | self.fresh
+
+    def was_tuned(self, method: str) -> bool:
+        return len(self.methods[method]) > 1 and not self.chosen[method].diverged
+
+    def differences(self) -> Iterator[Difference]:
+        for (first, a), (second, b) in combinations(self.reported.items(), 2):
+            seeds, i, j = np.intersect1d(a.seeds, b.seeds, return_indices=True)
+            with np.errstate(invalid="ignore"):
+                interval = Interval.of(self.metric, self.scores(a)[i] - self.scores(b)[j])
+            better = None
+            if abs(interval.mean) > interval.half:
+                better, entry = (first, a) if self.sign * interval.mean < 0 else (second, b)
+                better = None if entry.diverged else better
+            yield Difference(first, second, interval, len(seeds), better)
+
+
+def _shared_metric(folders: list[Result]) -> str:
+    """The first of the usual metrics that has a value in every folder."""
+
+    def has(result: Result, name: str) -> bool:
+        averages = [entry["average"].get(name) for entry in result.summary["settings"]]
+        never_ended = name == "episode_return" and not any(
+            x and x["mean"] is not None for x in averages
+        )
+        return bool(averages[0]) and not never_ended
+
+    for name in (*_PREFERRED, *folders[0].metrics):
+        if all(has(result, name) for result in folders):
+            return name
+    raise InputError("These folders have no metric in common.")

@@ -1,0 +1,178 @@
+"""Learning curves and step-size sensitivity, in a style fit for print."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from torchtd.exact.mdp import Array
+from torchtd.experiment.folder import write_atomically
+from torchtd.palette import COLOURS, MARKERS
+from torchtd.studies.comparison import Comparison, Entry, Interval
+
+STEP_SIZE = "optim.lr"
+_DASHES = ("-", "--", "-.", ":")
+_MOST_POINTS = 2000
+_LARGEST = 1e30
+_NAMES = {
+    **{name: name.upper() for name in ("rmsve", "rmspbe", "rmsbe", "rmstde")},
+    "eval_return": "greedy return",
+    "episode_length": "steps per episode",
+}
+
+
+def panels(
+    count: int, width: float = 3.9, height: float = 3.1, **options: Any
+) -> tuple[Figure, list[Any]]:
+    """A figure with `count` axes, at most three to a row."""
+    columns = 2 if count == 4 else min(count, 3)
+    rows = math.ceil(count / columns)
+    size = max(width * columns, 5.2), max(height * rows, 3.6)
+    figure = Figure(figsize=size, layout="constrained")
+    axes = [figure.add_subplot(rows, columns, i + 1, **options) for i in range(count)]
+    for each in axes:
+        each.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def style(index: int) -> dict[str, Any]:
+    """Lines differ in their dashes as well as their colour, which serves in grey too."""
+    dashes = _DASHES[(index + index // math.lcm(len(COLOURS), len(_DASHES))) % len(_DASHES)]
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": dashes, "linewidth": 1.4}
+
+
+def plain(text: str) -> str:
+    """Text that Matplotlib shows as it is, in a legend too."""
+    return text.replace("$", r"\$").replace("_", "\u200b_", text.startswith("_"))
+
+
+def legend(figure: Figure) -> None:
+    """One for all the panels, below them."""
+    lines = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        lines |= dict(zip(labels, handles, strict=True))
+    if lines:
+        room = int(figure.get_figwidth() / (0.075 * max(map(len, lines)) + 0.7))
+        columns = math.ceil(len(lines) / math.ceil(len(lines) / max(room, 1)))
+        figure.legend(
+            lines.values(),
+            lines,
+            loc="outside lower center",
+            ncols=columns,
+            frameon=False,
+            fontsize=9,
+        )
+        figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(lines) / columns))
+
+
+def save(figure: Figure, stem: Path) -> None:
+    """As PNG, and as PDF with its fonts embedded as publishers ask."""
+    with matplotlib.rc_context({"pdf.fonttype": 42}):
+        for kind in ("png", "pdf"):
+            write_atomically(
+                stem.with_name(f"{stem.name}.{kind}"),
+                lambda file, kind=kind: figure.savefig(file, format=kind, dpi=200),  # type: ignore[misc]
+            )
+
+
+def learning_curves(comparisons: list[Comparison]) -> Figure:
+    """Each method's best setting: the mean over seeds, with its 95% band."""
+    figure, axes = panels(len(comparisons))
+    for c, own in zip(comparisons, axes, strict=True):
+        sound, all_means = [], []
+        for method, entry, look in _lines(comparisons, c):
+            shown = np.unique(np.linspace(0, len(entry.step) - 1, _MOST_POINTS).round().astype(int))
+            interval = Interval.of(c.metric, entry.curves(c.metric)[:, shown])
+            _band(own, entry.step[shown], interval, method, look)
+            all_means.append(interval.mean)
+            sound += [] if entry.diverged else [interval.mean]
+        _note_divergence(own, c)
+        _fit(own, np.concatenate(all_means), np.concatenate(sound or all_means))
+        own.xaxis.set_major_formatter(EngFormatter(sep=""))
+        own.set(title=plain(c.problem), xlabel=c.unit, ylabel=_name(c.metric))
+    legend(figure)
+    return figure
+
+
+def sensitivity(comparisons: list[Comparison]) -> Figure | None:
+    """The score at each step size, with the other keys at their best for it. A cross at the top
+    marks a step size at which runs diverge."""
+    swept = [c for c in comparisons if any(STEP_SIZE in e.params for e in c.chosen.values())]
+    if not swept:
+        return None
+    figure, axes = panels(len(swept))
+    for c, own in zip(swept, axes, strict=True):
+        means = []
+        for rank, (method, _, look) in enumerate(_lines(comparisons, c)):
+            by_size = defaultdict(list)
+            for entry in c.methods[method]:
+                by_size[entry.config[STEP_SIZE]].append(entry)
+            sizes = np.array(sorted(by_size))
+            entries = [min(by_size[size], key=c.rank) for size in sizes]
+            diverged = np.array([entry.diverged > 0 for entry in entries])
+            interval = Interval(
+                *np.where(diverged, np.nan, np.transpose([*map(c.interval, entries)]))
+            )
+            marker = MARKERS[COLOURS.index(look["color"])]
+            _band(own, sizes, interval, method, look | {"marker": marker, "markersize": 3.5})
+            top = np.full(diverged.sum(), 0.98 - 0.03 * rank)
+            own.plot(
+                sizes[diverged],
+                top,
+                "x",
+                color=look["color"],
+                markersize=4,
+                transform=own.get_xaxis_transform(),
+            )
+            means.append(interval.mean)
+        _fit(own, np.concatenate(means), np.concatenate(means))
+        own.set_xscale("log", base=2)
+        own.set(title=plain(c.problem), xlabel="step size α", ylabel=f"{c.score} {_name(c.metric)}")
+    legend(figure)
+    return figure
+
+
+def _lines(
+    comparisons: list[Comparison], c: Comparison
+) -> Iterator[tuple[str, Entry, dict[str, Any]]]:
+    """A method looks the same in every panel."""
+    order = list({method: None for each in comparisons for method in each.methods})
+    for method, entry in c.reported.items():
+        yield method, entry, style(order.index(method))
+
+
+def _band(axes: Axes, x: Array, interval: Interval, label: str, look: dict[str, Any]) -> None:
+    mean = np.where(abs(interval.mean) < _LARGEST, interval.mean, np.nan)
+    half = np.where(interval.half < _LARGEST, interval.half, np.nan)
+    axes.plot(x, mean, label=plain(label), **look)
+    axes.fill_between(x, mean - half, mean + half, color=look["color"], alpha=0.18, linewidth=0)
+
+
+def _note_divergence(axes: Axes, c: Comparison) -> None:
+    lines = [
+        f"{m}: {e.diverged} of {len(e.seeds)} diverged" for m, e in c.reported.items() if e.diverged
+    ]
+    box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
+    note = axes.text(0.98, 0.98, plain("\n".join(lines)), transform=axes.transAxes, bbox=box)
+    note.set(ha="right", va="top", fontsize=7, in_layout=False)
+
+
+def _fit(axes: Axes, values: Array, sound: Array) -> None:
+    """A logarithmic axis for positive values that span much. One that has diverged may leave the
+    top, so that the others stay readable."""
+    values, sound = (x[abs(x) < _LARGEST] for x in (values, sound))
+    if len(sound) and values.min() > 0 and values.max() > 20 * values.min():
+        low, high = max(values.min(), sound.max() * 1e-9), min(values.max(), 1e3 * sound.max())
+        axes.set(yscale="log", ylim=(low / 1.5, high * 1.5))
+
+
+def _name(metric: str) -> str:
+    return _NAMES.get(metric, metric.replace("_", " "))

@@ -1,0 +1,81 @@
+"""Writes a report, and reruns the best settings on fresh seeds for it."""
+
+import os
+from pathlib import Path
+
+from torchtd import tables
+from torchtd.errors import InputError
+from torchtd.experiment.folder import PROBLEM, RunFolder, folder_name, write_atomically
+from torchtd.studies import plots, tabulation
+from torchtd.studies.comparison import Comparison, Entry
+from torchtd.studies.pool import train_all
+from torchtd.studies.stored import Result
+
+FRESH = ".fresh"
+"""Hidden, so that a later report on the folder does not tune on these seeds."""
+
+_SUFFIXES = {"csv": "csv", "markdown": "md", "latex": "tex"}
+_MARK = ".torchtd-report"
+_FILES = (
+    "best.*",
+    "differences.*",
+    "settings.csv",
+    "curves.p*",
+    "sensitivity.p*",
+    "figure.p*",
+    "published.*",
+)
+
+
+def claim(out: Path) -> None:
+    """Mark a folder as one whose report may be replaced. Other people's files are refused."""
+    if not os.path.exists(out / _MARK):
+        for file in (file for pattern in _FILES for file in out.glob(pattern)):
+            raise InputError(f"{file} was not written by a report. Choose another out.")
+    with RunFolder(out).locked():
+        write_atomically(out / _MARK, lambda file: None)
+
+
+def rerun(comparisons: list[Comparison], out: Path) -> None:
+    """Train each method's best setting again, on seeds that had no part in choosing it. Methods
+    that had no choice run too, so that all stay paired."""
+    jobs = {}
+    for c in (c for c in comparisons if any(map(c.was_tuned, c.methods))):
+        first = 1 + max(int(e.seeds[-1]) for entries in c.methods.values() for e in entries)
+        for method, entry in c.chosen.items():
+            result, config = entry.sources[0][0], entry.config
+            config = {k: x for k, x in config.items() if k not in ("chosen", "env_file_sha256")}
+            config |= {"seed": first, "num_seeds": len(entry.seeds), "chunk_runs": None}
+            if config.get("env.file"):
+                config["env.file"] = str(result.path / PROBLEM)
+            if result.summary["engine"] == "compiled":  # The same block needs no new code.
+                config["block_runs"] = result.summary["block_runs"]
+            name = folder_name(
+                f"{c.problem},{method}", repr(config | {"out": None, "workers": None})
+            )
+            jobs[c, method] = config | {"out": str(out / FRESH / name)}
+    train_all(
+        {f"{c.problem}: {method}, fresh seeds": job for (c, method), job in jobs.items()}, out
+    )
+    for (c, method), job in jobs.items():
+        c.fresh[method] = Entry(c.chosen[method].params, [(Result(job["out"]), 0)])
+
+
+def write_table(rows: tables.Rows, stem: Path, formats: tuple[str, ...] = tuple(_SUFFIXES)) -> None:
+    for name in formats:
+        text = (tables.FORMATS[name](rows) + "\n").encode("utf-8-sig" if name == "csv" else "utf-8")
+        write_atomically(
+            stem.with_suffix(f".{_SUFFIXES[name]}"), lambda file, text=text: file.write(text)
+        )  # type: ignore[misc]
+
+
+def write_report(comparisons: list[Comparison], out: Path) -> None:
+    write_table(tabulation.best(comparisons), out / "best")
+    write_table(tabulation.differences(comparisons), out / "differences")
+    write_table(tabulation.settings(comparisons), out / "settings", ("csv",))
+    plots.save(plots.learning_curves(comparisons), out / "curves")
+    if figure := plots.sensitivity(comparisons):
+        plots.save(figure, out / "sensitivity")
+    else:
+        for stale in out.glob("sensitivity.p[nd][gf]"):
+            stale.unlink()

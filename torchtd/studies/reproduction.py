@@ -1,0 +1,107 @@
+"""Runs a study, draws it, and sets the published figures beside ours."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from torchtd.errors import InputError, unknown
+from torchtd.experiment.command_line import compose_training
+from torchtd.experiment.folder import folder_name
+from torchtd.experiment.problems import locate
+from torchtd.experiment.settings import Config, flatten
+from torchtd.studies import grouping, plots, reporting, tabulation
+from torchtd.studies.comparison import SCORES, Comparison
+from torchtd.studies.pool import train_all
+from torchtd.studies.stored import Result
+from torchtd.studies.study import Study
+from torchtd.tables import aligned
+
+Drawing = tuple[Figure, dict[str, float]]
+"""What a study's own function returns: its figure, and the values that it shows, by name."""
+
+
+def reproduce(study: Study, out: Path, overrides: list[str]) -> str:
+    """Fill `out`, and return what to print. `overrides` apply to every job."""
+    draw = _drawing(study)
+    jobs = configs(study, out, overrides)
+    reporting.claim(out)
+    train_all({_name(*key): config for key, config in jobs.items()}, out)
+    comparisons = []
+    for problem, panel in study.problems.items():
+        methods: grouping.Methods = {}
+        for method in panel.methods:
+            methods |= grouping.named(method, Result(jobs[problem, method]["out"]), panel.by)
+        comparisons.append(Comparison(problem, methods, panel.metric, panel.score))
+    if study.rerun:
+        reporting.rerun(comparisons, out)
+
+    parts = [study.title]
+    if comparisons:
+        reporting.write_report(comparisons, out)
+        parts.append(aligned(tabulation.best(comparisons)))
+    figure, values = draw(comparisons)
+    plots.save(figure, out / "figure")
+    if study.published or values:
+        table = _beside(study, comparisons, values)
+        reporting.write_table(table, out / "published")
+        parts.append(aligned(table))
+    parts += [study.source, f"The figure is {out / 'figure.png'}, beside its PDF and the tables."]
+    return "\n\n".join(part.strip() for part in parts if part)
+
+
+def configs(study: Study, out: Path, overrides: list[str]) -> dict[tuple[str, str], Config]:
+    jobs = {}
+    for problem, panel in study.problems.items():
+        if panel.score not in SCORES:
+            raise unknown("score", panel.score, SCORES)
+        for method in panel.methods:
+            try:
+                config = flatten(compose_training([*study.overrides(problem, method), *overrides]))
+            except InputError as error:
+                raise InputError(f"{_name(problem, method)}: {error}") from error
+            folder = out.joinpath(*(folder_name(name) for name in (problem, method) if name))
+            jobs[problem, method] = config | {"out": str(folder)}
+    return jobs
+
+
+def _drawing(study: Study) -> Callable[[list[Comparison]], Drawing]:
+    if study.figure not in ("curves", "sensitivity"):
+        function: Callable[[list[Comparison]], Drawing] = locate("figure", study.figure)
+        return function
+    for panel in study.problems.values():
+        try:
+            Figure().add_subplot().set(**panel.axes)
+        except (AttributeError, TypeError, ValueError) as error:
+            raise InputError(f"Cannot use axes={panel.axes}: {error}") from error
+
+    def draw(comparisons: list[Comparison]) -> Drawing:
+        figure = plots.sensitivity(comparisons) if study.figure == "sensitivity" else None
+        figure = figure or plots.learning_curves(comparisons)
+        panels = {plots.plain(name): panel for name, panel in study.problems.items()}
+        for axes in figure.axes:
+            axes.set(**panels[axes.get_title()].axes)
+        return figure, {}
+
+    return draw
+
+
+def _beside(
+    study: Study, comparisons: list[Comparison], values: dict[str, float]
+) -> tabulation.Table:
+    scores = {
+        _name(c.problem, method): float(c.interval(entry).mean)
+        for c in comparisons
+        for method, entry in c.reported.items()
+    }
+    ours = scores | values
+    for name in (name for name in study.published if name not in ours):
+        raise unknown("name in published:", name, ours)
+    heading: tabulation.Table = [["", "ours", "published"]]
+    return heading + [
+        [name, ours[name], study.published.get(name)] for name in values | study.published
+    ]
+
+
+def _name(problem: str, method: str) -> str:
+    return f"{problem}, {method}" if problem else method

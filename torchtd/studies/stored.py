@@ -1,0 +1,149 @@
+"""What run folders hold, as arrays or as a tidy data frame."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from torchtd.errors import InputError, unknown
+from torchtd.exact.mdp import Array
+from torchtd.experiment.folder import CONFIG, SUMMARY, RunFolder
+from torchtd.experiment.memory import require_memory
+from torchtd.experiment.settings import Config, seeds_of
+
+if TYPE_CHECKING:
+    import polars as pl
+
+log = logging.getLogger(__name__)
+
+
+class Result:
+    """One finished run folder. `result["rmsve"]` reads a metric, `[settings, seeds, points]`.
+
+    Attributes:
+        settings: the values of the listed keys, for each setting.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        self.folder = RunFolder(path)
+        config, summary = self.folder.read_config(), self.folder.read_summary()
+        if not config or not summary or summary.get("status") != "finished":
+            raise InputError(f"{path} holds no finished run.")
+        self.path, self.config, self.summary = self.folder.path, config, summary
+        self.settings: list[Config] = [entry["params"] for entry in summary["settings"]]
+        self.seeds = np.array(seeds_of(config))
+
+    def __repr__(self) -> str:
+        return f"Result({str(self.path)!r})"
+
+    def __getitem__(self, metric: str) -> Array:
+        if metric not in self.metrics:
+            raise unknown(f"metric in {self.path}:", metric, self.metrics)
+        return self.folder.read_metric(metric)
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        return self.folder.metric_names()
+
+    @cached_property
+    def step(self) -> Array:
+        """The evaluation points, in steps or episodes."""
+        return self.folder.read_metric("step")
+
+    @cached_property
+    def diverged(self) -> Array:
+        """`[settings, seeds]`."""
+        return np.array(
+            [np.isin(self.seeds, s["diverged_seeds"]) for s in self.summary["settings"]]
+        )
+
+    def frame(self, metrics: Iterable[str] | None = None) -> "pl.DataFrame":
+        """A row for each setting, seed and point, and a column for each listed key and metric."""
+        import polars as pl
+
+        names = (
+            self.metrics
+            if metrics is None
+            else [metrics]
+            if isinstance(metrics, str)
+            else [*metrics]
+        )
+        rows = self.diverged.size * len(self.step)
+        require_memory(
+            16 * rows * (len(names) + 12), f"A frame of {rows:,} rows", "Name fewer metrics."
+        )
+        groups = {name: self.config[f"{name}.name"] for name in ("algo", "env", "net")}
+        about = (
+            {"folder": str(self.path)} | groups | {"setting": i} | params
+            for i, params in enumerate(self.settings)
+        )
+        runs = pl.DataFrame(list(about)).join(
+            pl.DataFrame({"seed": self.seeds}), how="cross", maintain_order="left_right"
+        )
+        runs = runs.with_columns(diverged=self.diverged.ravel())
+        points = runs.join(
+            pl.DataFrame({"step": self.step}), how="cross", maintain_order="left_right"
+        )
+        return points.with_columns(pl.Series(name, self[name].ravel()) for name in names)
+
+
+class Results(list[Result]):
+    """The finished runs in some folders and all below them, in the order of their paths."""
+
+    def arrays(self, metric: str) -> dict[str, Array]:
+        """A metric for each folder, `[settings, seeds, points]`."""
+        return {str(result.path): result[metric] for result in self}
+
+    def frame(self, metrics: Iterable[str] | None = None) -> "pl.DataFrame":
+        """One Polars frame for all, with a column for each number that differs between folders."""
+        import polars as pl
+
+        names = metrics if metrics is None or isinstance(metrics, str) else [*metrics]
+        keys = {key: None for result in self for key in result.config if "." in key}
+        differing = [k for k in keys if len({repr(r.config.get(k)) for r in self}) > 1]
+        frames = []
+        for result in self:
+            own = {
+                key: result.config.get(key) for key in differing if key not in result.settings[0]
+            }
+            columns = {
+                k: pl.lit(str(x) if isinstance(x, list | dict) else x)
+                for k, x in own.items()
+                if k not in _IN_EVERY_FRAME
+            }
+            frames.append(result.frame(names).with_columns(**columns))
+        return pl.concat(frames, how="diagonal_relaxed")
+
+
+_IN_EVERY_FRAME = ("algo.name", "env.name", "net.name")
+
+
+def results(*folders: str | Path) -> Results:
+    """Load run folders, or folders of them such as a sweep's. Unfinished runs are left out, with
+    a warning."""
+    found: dict[Path, Result] = {}
+    for top in (Path(folder).expanduser() for folder in folders):
+        if not top.is_dir():
+            raise InputError(f"{top} is not a folder.")
+        before = len(found)
+        for path in _run_folders(top):
+            if (RunFolder(path).read_summary() or {}).get("status") == "finished":
+                found.setdefault(path.resolve(), Result(path))
+            else:
+                log.warning("Leaving out %s, which has not finished.", path)
+        if len(found) == before and not any(p.is_relative_to(top.resolve()) for p in found):
+            raise InputError(f"{top} holds no finished run.")
+    if not found:
+        raise InputError("Name at least one run folder.")
+    return Results(found.values())
+
+
+def _run_folders(top: Path) -> Iterator[Path]:
+    for folder, below, files in os.walk(top):
+        below[:] = sorted(name for name in below if name != "tensorboard" and name[0] != ".")
+        if CONFIG in files and SUMMARY in files:
+            yield Path(folder)

@@ -1,0 +1,72 @@
+"""The tables of a report."""
+
+import math
+
+from torchtd.studies.comparison import Comparison, Entry, Interval
+from torchtd.studies.grouping import describe
+
+Table = list[list[str | float | None]]
+
+
+def best(comparisons: list[Comparison]) -> Table:
+    """A row for each method: its best setting, and that setting's score."""
+    rows: Table = [
+        ["problem", "method", "best setting", "score", "mean", "± 95%", "seeds", "diverged in grid"]
+    ]
+    for c in comparisons:
+        for method, entries in c.methods.items():
+            chosen, entry = c.chosen[method], c.reported[method]
+            setting = describe(chosen.params) or None
+            if chosen.diverged:
+                setting = (
+                    f"none: runs diverge (least with {setting})"
+                    if setting
+                    else "none: runs diverge"
+                )
+            seeds = f"{len(entry.seeds)}{' fresh' * (method in c.fresh)}"
+            seeds += f" ({entry.diverged} diverged)" * bool(entry.diverged)
+            counts = sum(e.diverged for e in entries), sum(len(e.seeds) for e in entries)
+            figures = _figures(c.interval(entry))
+            rows.append(
+                [c.problem, method, setting, _score(c), *figures, seeds, "{} of {}".format(*counts)]
+            )
+    return rows
+
+
+def settings(comparisons: list[Comparison]) -> Table:
+    """A row for each setting, on the seeds that it was tuned on."""
+    entries = [(c, m, e) for c in comparisons for m, own in c.methods.items() for e in own]
+    keys = list({key: None for _, _, entry in entries for key in entry.params})
+
+    def row(c: Comparison, method: str, e: Entry) -> list[str | float | None]:
+        values = [e.config.get(key) for key in keys]
+        return [
+            c.problem,
+            method,
+            *values,
+            _score(c),
+            *_figures(c.interval(e)),
+            len(e.seeds),
+            e.diverged,
+        ]
+
+    heading: Table = [["problem", "method", *keys, "score", "mean", "± 95%", "seeds", "diverged"]]
+    return heading + [row(*each) for each in entries]
+
+
+def differences(comparisons: list[Comparison]) -> Table:
+    rows: Table = [
+        ["problem", "first", "second", "first − second", "± 95%", "paired seeds", "better"]
+    ]
+    for c in comparisons:
+        for d in c.differences():
+            rows.append([c.problem, d.first, d.second, *_figures(d.interval), d.seeds, d.better])
+    return rows
+
+
+def _score(comparison: Comparison) -> str:
+    return f"{comparison.score} {comparison.metric}"
+
+
+def _figures(interval: Interval) -> list[float | None]:
+    return [None if math.isnan(x) else float(x) for x in interval]
