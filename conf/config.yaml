@@ -16,7 +16,7 @@ metrics: null             # the metrics to keep, as in [rmspbe]; by default all
 seed: 0                   # runs use seed ... seed + num_seeds - 1
 num_seeds: 1
 updates: sampled          # or expected: one sweep of the exact expected update per step
-device: auto              # cpu or cuda; auto is cpu
+device: auto              # cpu or cuda; auto takes a GPU for many deep runs
 dtype: auto               # float32, or float64 (the default for expected updates)
 engine: auto              # eager or compiled; auto compiles long jobs
 workers: auto             # threads of the compiled engine; auto is one per core

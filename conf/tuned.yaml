@@ -9,7 +9,6 @@
     steps: 3000
     points: 100
     steps_per_episode: 10
-    device: cpu
     divergence.error_factor: 10
     dtype: float32
     env.gamma: 0.99

@@ -12,13 +12,13 @@ from scipy import stats
 
 import torchtd
 from torchtd.agents.optimizer import OPTIMIZERS, Optimizer
-from torchtd.engine import Engine
+from torchtd.engine import Engine, Program, Runs
 from torchtd.engine.native import inductor, tracing
 from torchtd.engine.program import commit
 from torchtd.engine.streams import threefry, uniforms
 from torchtd.envs.sampling import Categorical
 from torchtd.experiment.command_line import options
-from torchtd.trees import Write, leaves, tree_map
+from torchtd.trees import Write
 
 
 @pytest.mark.parametrize(
@@ -221,31 +221,17 @@ def test_buffers_and_frozen_layers_are_each_seeds_own_and_stay_put(train):
     assert torch.equal(agent.network.mix, long.weights[0]["mix"][1])
 
 
-@pytest.mark.parametrize(
-    "words",
-    [
-        "algo=htd env=collision algo.lam=0.5 optim=adam",
-        "algo=dqn env=acrobot algo.n=2",
-        "algo=sarsa env=mountain_car",
-    ],
-)
-def test_a_step_makes_no_tensor_off_its_device(population, words):
-    """With the default device elsewhere, such a tensor cannot mix with the run's own."""
-    runs = population(words)
-    state, given = runs.first_run()
-    with torch.device("meta"):
-        new = runs.program.advance(state, given, runs.program.noise(given["seed"], state["step"]))
-    devices = tree_map(lambda x: (x.values if isinstance(x, Write) else x).device.type, new)
-    assert set(leaves(devices)) == {"cpu"}
+def test_leaves_that_trade_places_in_the_compiled_loop_both_survive():
+    def swap(state, given, noise):
+        return {"a": state["b"], "b": state["a"], "c": state["c"].roll(1) + state["a"]}
 
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize("engine", ["eager", "compiled"])
-@pytest.mark.parametrize(
-    "words", ["algo=tdc env=baird", "algo=qrc env=cartpole algo.learning_starts=5"]
-)
-def test_cuda_agrees_with_the_cpu(train, words, engine):
-    words += " steps=50 eval_every=25 num_seeds=4 dtype=float64"
-    gpu, cpu = train(f"{words} device=cuda engine={engine}"), train(words)
-    assert gpu.summary["engine"] == engine
-    assert_allclose(gpu.metrics["weight_norm"], cpu.metrics["weight_norm"], rtol=1e-8)
+    seeds = torch.arange(3, dtype=torch.int32)
+    state = {"step": 0 * seeds} | dict(zip("abc", torch.randn(3, 3, 5), strict=True))
+    native, eager = (
+        Runs(Program(swap, {}), state, {"seed": seeds}, Engine(c)) for c in (True, False)
+    )
+    for runs in (native, eager):
+        runs.advance(3)
+    assert native.engine.compiled
+    torch.testing.assert_close(native.read(), eager.read())
+    assert torch.equal(native.read("a"), state["b"])

@@ -28,10 +28,21 @@ _LATEX = {
 }
 
 
+class Precise(float):
+    """A number that is shown to its own count of significant digits, and not to four."""
+
+    digits: int
+
+    def __new__(cls, value: float, digits: int) -> "Precise":
+        number = super().__new__(cls, value)
+        number.digits = digits
+        return number
+
+
 def _texts(rows: Rows) -> list[list[str]]:
     def text(cell: str | float | None) -> str:
         if isinstance(cell, float):
-            return f"{cell:.4g}"
+            return f"{cell:.{getattr(cell, 'digits', 4)}g}"
         return "-" if cell is None else re.sub(r"[\x00-\x1f\x7f]", " ", str(cell))
 
     return [[*map(text, row)] for row in rows]

@@ -3,7 +3,7 @@ title: Section 11.3 of Sutton & Barto. TD diverges on Baird only with all three 
 source: >
   The updates are expected ones, since sampled returns without bootstrapping have a vast variance
   here. On-policy, the target policy is the behaviour policy.
-keys: algo=td env=baird updates=expected steps=10000 eval_every=50 optim.lr=0.01
+keys: algo=td env=baird updates=expected steps=10000 eval_every=50 optim.lr=0.1
 methods:
   all three legs: ""
   no approximation: features=tabular optim.lr=0.5

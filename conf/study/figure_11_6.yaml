@@ -1,6 +1,8 @@
 # Baird: emphatic TD converges in expectation
 title: Figure 11.6 of Sutton & Barto. In expectation, emphatic TD takes the value error to zero.
-source: The book shows only curves. The published values are their limit, (22/13)(1, …, 1, 4, −2).
+source: >
+  The book shows only curves. The published values are their limit, (22/13)(1, …, 1, 4, −2). Each of
+  our sweeps uses the long-run emphasis, so the path to that limit may differ from the book's.
 keys: env=baird steps=1000 eval_every=2
 methods:
   ETD: algo=etd optim.lr=0.03

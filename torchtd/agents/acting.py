@@ -50,7 +50,7 @@ class Acting:
         return {
             "world": world,
             "choice": choice,
-            "first": now.step >= 0,
+            "first": policy.new_ones(()),  # Compiled code is slow to store booleans.
             "episode": zero.expand(2),
             "totals": {"reward": zero, "episodes": zero.expand(2)},
         }
@@ -88,7 +88,8 @@ class Acting:
         # The observations are a batch already. Left as they are, their values are computed once.
         rows = {name: x if name.endswith("obs") else x[None] for name, x in fields.items()}
         batch = Transition(**rows)
-        state = {"world": world, "choice": choice, "first": outcome.ended, "totals": totals}
+        first = outcome.ended.to(policy.dtype)
+        state = {"world": world, "choice": choice, "first": first, "totals": totals}
         return batch, outcome.ended, state | {"episode": torch.where(outcome.ended, 0, episode)}
 
     def _choose(self, raw: Tensor, now: Moment, values: Values) -> tuple[Tree, Tensor]:

@@ -142,14 +142,21 @@ class Runs:
     def _compile(
         self, program: Program, flat: list[Tensor], tables: list[int], engine: Engine
     ) -> None:
+        if flat[0].is_cuda:
+            from torchtd.engine.native.cuda import CapturedLoop
+
+            self.engine = Engine(True, 1, self.count)
+            self._arrange(program, flat, tables, runs_last=False)
+            self._loop = CapturedLoop(self._step, self._blocks[0])
+            return
         from torchtd.engine.native.loop import CompiledLoop
 
         size = size_in_bytes(dict(enumerate(x[0] for i, x in enumerate(flat) if i not in tables)))
         in_tables = size_in_bytes({i: flat[i][0] for i in tables})
         runs = engine.planned or self.count
-        block = engine.block or _block_size(runs, size, in_tables, engine.workers)
-        if flat[0].is_cuda:
-            block = self.count
+        block = engine.block or _block_size(
+            runs, size, in_tables, engine.workers, bool(program.running)
+        )
         workers = min(engine.workers, math.ceil(self.count / block))
         self.engine = Engine(True, workers, block)
         self._arrange(
@@ -198,12 +205,15 @@ def find_tables(program: Program, state: Tree, given: Tree) -> list[int]:
     return [i for i, leaf in enumerate(leaves(new, like=state)) if isinstance(leaf, Write)]
 
 
-def _block_size(runs: int, run_bytes: int, table_bytes: int, workers: int) -> int:
+def _block_size(runs: int, run_bytes: int, table_bytes: int, workers: int, waits: bool) -> int:
     """Equal blocks, a whole number for each worker. Small runs fill whole vector registers."""
     largest = max(min(_BLOCK_BYTES // run_bytes, _TABLE_BYTES // (table_bytes + 1)), 1)
+    if waits or table_bytes:  # Each run waits for the slowest, or keeps rows of its own in cache.
+        largest = min(largest, (2 if waits else 4) * _LANES)
     rounds = math.ceil(runs / (workers * largest))
     size = math.ceil(runs / (workers * rounds))
     if run_bytes > _SMALL_RUN_BYTES or runs == 1 or largest < _LANES:
         return size
     # Few sizes keep the cache useful. The odd multiple keeps rows off each other's cache sets.
-    return _LANES * (2 ** math.ceil(math.log2(math.ceil(size / _LANES))) + (size > 256))
+    unit = _LANES * 2 ** max(math.floor(math.log2(size / _LANES)) - 1, 0)
+    return unit * math.ceil(size / unit) + _LANES * (size > 256)

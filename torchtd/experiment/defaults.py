@@ -18,6 +18,7 @@ from torchtd.experiment.suitability import check_suitable
 
 COMPILE_FROM_STEPS = 5000
 COMPILE_FROM_RUN_STEPS = 5_000_000
+GPU_FROM_RUNS_PER_WORKER = 64
 _SCHEDULES = {
     "optim.lr": "optim.decay_steps",
     "algo.epsilon": "algo.explore_steps",
@@ -57,13 +58,16 @@ def resolve(config: Config, stored: Config | None = None) -> Config:
     settings = grid(config)
     steps = config["steps"] or config["episodes"] * tuned["steps_per_episode"]
     long = steps >= COMPILE_FROM_STEPS
-    long |= steps * len(settings) * config["num_seeds"] >= COMPILE_FROM_RUN_STEPS
+    runs = len(settings) * config["num_seeds"]
+    long |= steps * runs >= COMPILE_FROM_RUN_STEPS
     derived = {
         "eval_every": math.ceil(budget / tuned["points"]) if config["steps"] else 1,
         "engine": "compiled" if long else "eager",
         "workers": available_cores(),
     }
     config |= {key: value for key, value in derived.items() if config[key] == AUTO}
+    if config["device"] == AUTO:
+        config["device"] = "cuda" if _suits_a_gpu(config, envelope(settings), runs) else "cpu"
     if config["env.name"] == "gym" and config["env.time_limit"] == AUTO:
         config["env.time_limit"] = registered_time_limit(settings[0])
         settings = grid(config)
@@ -73,6 +77,15 @@ def resolve(config: Config, stored: Config | None = None) -> Config:
         if not (key.startswith("net.") and config["net.name"] == "custom"):
             raise InputError(f"{key} cannot be auto: give it a value.")
     return config | {"chosen": chosen}
+
+
+def _suits_a_gpu(config: Config, setting: Setting, runs: int) -> bool:
+    """Only where a step of all the runs takes the CPU milliseconds, far longer than a GPU needs
+    to launch its kernels: many networks that learn from batches, with no Python in the loop."""
+    deep = config["net.name"] in ("mlp", "conv") and setting["algo.replay"]
+    native = config["engine"] == "compiled" and config["env.name"] != "gym"
+    many = runs >= GPU_FROM_RUNS_PER_WORKER * config["workers"]
+    return bool(deep and native and many) and torch.cuda.is_available()
 
 
 def _tuned(config: Config) -> Config:

@@ -94,7 +94,7 @@ class NStep:
 
 def _with_defaults(batch: Transition) -> dict[str, Tensor]:
     one = torch.ones_like(batch.discount)
-    return {"weight": one, "first": one == 0} | batch.tensors()
+    return {"weight": one, "first": 0 * one} | batch.tensors()
 
 
 def _products(x: Tensor) -> Tensor:

@@ -22,7 +22,8 @@ def _outputs(entry: Entry, observations: torch.Tensor) -> exact.mdp.Array:
 
 def blackjack(comparisons: list[Comparison]) -> Drawing:
     """Figure 5.3."""
-    (c,), (figure, (axes,)), values = comparisons, plots.panels(1), {}
+    (c,), (figure, (axes,)) = comparisons, plots.panels(1)
+    values: dict[str, float] = {}
     for i, (method, entry) in enumerate(c.reported.items()):
         squared = (entry.curves("rmsve") ** 2).mean(0)
         axes.plot(entry.step[1:], squared[1:], label=method, **plots.style(i))
@@ -35,7 +36,8 @@ def blackjack(comparisons: list[Comparison]) -> Drawing:
 
 def infinite_variance(comparisons: list[Comparison]) -> Drawing:
     """Figure 5.4."""
-    (c,), (figure, (axes,)), values = comparisons, plots.panels(1, width=6.5), {}
+    (c,), (figure, (axes,)) = comparisons, plots.panels(1, width=6.5)
+    values: dict[str, float] = {}
     for i, (method, entry) in enumerate(c.reported.items()):
         estimates = entry.curves("w1")
         look = {"color": COLOURS[i], "linewidth": 0.7, "zorder": 3 - i}
@@ -123,7 +125,8 @@ def access_control(comparisons: list[Comparison]) -> Drawing:
 
 def baird_weights(comparisons: list[Comparison]) -> Drawing:
     """Figures 11.2, 11.5 and 11.6: one run's weights, with its errors where those stay in view."""
-    (figure, axes), values = plots.panels(len(comparisons), width=4.2), {}
+    figure, axes = plots.panels(len(comparisons), width=4.2)
+    values: dict[str, float] = {}
     for c, own in zip(comparisons, axes, strict=True):
         (entry,) = c.reported.values()
         curves = {name: entry.curves(name)[0] for name in entry.sources[0][0].metrics}
@@ -143,14 +146,15 @@ def baird_weights(comparisons: list[Comparison]) -> Drawing:
 
 def split_values(comparisons: list[Comparison]) -> Drawing:
     """Examples 11.2 and 11.3: the values that each method settles on, by weight."""
-    (figure, axes), values = plots.panels(len(comparisons)), {}
+    figure, axes = plots.panels(len(comparisons))
+    values: dict[str, float] = {}
     states, truth = "ABC", [0.5, 1, 0]
     for c, own in zip(comparisons, axes, strict=True):
         width = 0.8 / len(c.reported)
         for i, (method, entry) in enumerate(c.reported.items()):
             learned = [float(entry.curves(f"w{k}")[:, -1].mean()) for k in (1, 2, 3)]
             middle = np.arange(3) - 0.4 + (i + 0.5) * width
-            bars = own.bar(middle, learned, width, color=COLOURS[i], label=method)
+            bars = own.bar(middle, np.round(learned, 9) + 0, width, color=COLOURS[i], label=method)
             own.bar_label(bars, [f"{abs(x):.2f}" for x in learned], fontsize=7, padding=2)
             values |= {
                 f"{c.problem}, {method}, {s}": x for s, x in zip(states, learned, strict=True)

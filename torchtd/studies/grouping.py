@@ -103,7 +103,7 @@ def _split(sources: list[_Source], keys: list[str], bare: bool = False) -> dict[
     groups = defaultdict(list)
     for source in sources:
         values = {key: source.config.get(key) for key in keys}
-        groups[" ".join(values.values()) if bare else describe(values)].append(source)
+        groups[" ".join(map(str, values.values())) if bare else describe(values)].append(source)
     return groups
 
 

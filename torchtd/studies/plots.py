@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,7 @@ def plain(text: str) -> str:
 
 def legend(figure: Figure) -> None:
     """One for all the panels, below them."""
-    lines = {}
+    lines: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         lines |= dict(zip(labels, handles, strict=True))
@@ -63,8 +64,8 @@ def legend(figure: Figure) -> None:
         room = int(figure.get_figwidth() / (0.075 * max(map(len, lines)) + 0.7))
         columns = math.ceil(len(lines) / math.ceil(len(lines) / max(room, 1)))
         figure.legend(
-            lines.values(),
-            lines,
+            [*lines.values()],
+            [*lines],
             loc="outside lower center",
             ncols=columns,
             frameon=False,
@@ -77,10 +78,8 @@ def save(figure: Figure, stem: Path) -> None:
     """As PNG, and as PDF with its fonts embedded as publishers ask."""
     with matplotlib.rc_context({"pdf.fonttype": 42}):
         for kind in ("png", "pdf"):
-            write_atomically(
-                stem.with_name(f"{stem.name}.{kind}"),
-                lambda file, kind=kind: figure.savefig(file, format=kind, dpi=200),  # type: ignore[misc]
-            )
+            draw = partial(figure.savefig, format=kind, dpi=200)
+            write_atomically(stem.with_suffix(f".{kind}"), draw)
 
 
 def learning_curves(comparisons: list[Comparison]) -> Figure:

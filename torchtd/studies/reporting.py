@@ -1,6 +1,7 @@
 """Writes a report, and reruns the best settings on fresh seeds for it."""
 
 import os
+from operator import methodcaller
 from pathlib import Path
 
 from torchtd import tables
@@ -64,9 +65,7 @@ def rerun(comparisons: list[Comparison], out: Path) -> None:
 def write_table(rows: tables.Rows, stem: Path, formats: tuple[str, ...] = tuple(_SUFFIXES)) -> None:
     for name in formats:
         text = (tables.FORMATS[name](rows) + "\n").encode("utf-8-sig" if name == "csv" else "utf-8")
-        write_atomically(
-            stem.with_suffix(f".{_SUFFIXES[name]}"), lambda file, text=text: file.write(text)
-        )  # type: ignore[misc]
+        write_atomically(stem.with_suffix(f".{_SUFFIXES[name]}"), methodcaller("write", text))
 
 
 def write_report(comparisons: list[Comparison], out: Path) -> None:

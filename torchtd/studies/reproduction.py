@@ -15,7 +15,7 @@ from torchtd.studies.comparison import SCORES, Comparison
 from torchtd.studies.pool import train_all
 from torchtd.studies.stored import Result
 from torchtd.studies.study import Study
-from torchtd.tables import aligned
+from torchtd.tables import Precise, aligned
 
 Drawing = tuple[Figure, dict[str, float]]
 """What a study's own function returns: its figure, and the values that it shows, by name."""
@@ -47,7 +47,7 @@ def reproduce(study: Study, out: Path, overrides: list[str]) -> str:
         reporting.write_table(table, out / "published")
         parts.append(aligned(table))
     parts += [study.source, f"The figure is {out / 'figure.png'}, beside its PDF and the tables."]
-    return "\n\n".join(part.strip() for part in parts if part)
+    return "\n\n".join(part.strip("\n") for part in parts if part)
 
 
 def configs(study: Study, out: Path, overrides: list[str]) -> dict[tuple[str, str], Config]:
@@ -97,10 +97,22 @@ def _beside(
     ours = scores | values
     for name in (name for name in study.published if name not in ours):
         raise unknown("name in published:", name, ours)
-    heading: tabulation.Table = [["", "ours", "published"]]
-    return heading + [
-        [name, ours[name], study.published.get(name)] for name in values | study.published
-    ]
+    rows: tabulation.Table = [["", "ours", "published"]]
+    for name in values | study.published:
+        theirs = study.published.get(name)
+        digits = (
+            max(len(str(theirs).lstrip("-0.").replace(".", "")), 4)
+            if isinstance(theirs, float)
+            else 4
+        )
+        rows.append(
+            [
+                name,
+                Precise(ours[name], digits),
+                Precise(theirs, digits) if isinstance(theirs, float) else theirs,
+            ]
+        )
+    return rows
 
 
 def _name(problem: str, method: str) -> str:

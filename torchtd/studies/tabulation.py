@@ -17,12 +17,8 @@ def best(comparisons: list[Comparison]) -> Table:
         for method, entries in c.methods.items():
             chosen, entry = c.chosen[method], c.reported[method]
             setting = describe(chosen.params) or None
-            if chosen.diverged:
-                setting = (
-                    f"none: runs diverge (least with {setting})"
-                    if setting
-                    else "none: runs diverge"
-                )
+            if chosen.diverged and setting:
+                setting = f"none (fewest diverge with {setting})"
             seeds = f"{len(entry.seeds)}{' fresh' * (method in c.fresh)}"
             seeds += f" ({entry.diverged} diverged)" * bool(entry.diverged)
             counts = sum(e.diverged for e in entries), sum(len(e.seeds) for e in entries)

@@ -1,6 +1,7 @@
 """Figures that are computed from a model, with no training."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -22,8 +23,8 @@ _SOLUTIONS = {
 
 
 def three_states() -> MDP:
-    """A ring on which each step moves on with probability .7, and leaving the last state pays 1."""
-    moves = 0.3 * np.eye(3) + 0.7 * np.roll(np.eye(3), 1, 1)
+    """A ring on which each step moves on with probability ½, and leaving the last state pays 1."""
+    moves = 0.5 * np.eye(3) + 0.5 * np.roll(np.eye(3), 1, 1)
     rewards = np.zeros((3, 1, 3))
     rewards[2, 0, 0] = 1
     return MDP.from_arrays(moves[:, None], rewards, gamma=0.8).with_features(
@@ -43,7 +44,7 @@ def geometry(comparisons: list[Comparison]) -> Drawing:
         return np.asarray((root * values) @ basis)
 
     weights = {name: analysis.minimizer(name) for name in _SOLUTIONS}
-    start = np.array([0.2, 1.1])
+    start = np.array([1.0, 0.05])
     backup = analysis.rewards + analysis.transitions @ x @ start
     points = {
         "v_w": x @ start,
@@ -58,11 +59,12 @@ def geometry(comparisons: list[Comparison]) -> Drawing:
     )
 
     on_page = np.array([at(v) for v in (*points.values(), *(x @ w for w in weights.values()))])
-    low, high = on_page.min(0) - [0.15, 0.15, 0], on_page.max(0) + [0.15, 0.15, 0]
+    low, high = on_page.min(0) - 0.15, on_page.max(0) + 0.15
     space.plot_surface(
         *np.meshgrid([low[0], high[0]], [low[1], high[1]]),
         np.zeros((2, 2)),
         color="0.9",
+        clip_on=False,
         shade=False,
         alpha=0.6,
     )
@@ -73,7 +75,10 @@ def geometry(comparisons: list[Comparison]) -> Drawing:
     }
     for i, (label, ends) in enumerate(vectors.items()):
         space.plot(
-            *np.transpose([at(points[end]) for end in ends]), label=label, **plots.style(i + 4)
+            *np.transpose([at(points[end]) for end in ends]),
+            label=label,
+            clip_on=False,
+            **plots.style(i + 4),
         )
     for name, values in points.items():
         space.plot(*np.transpose([at(values), at(analysis.projection @ values)]), ":", color="0.4")
@@ -81,17 +86,19 @@ def geometry(comparisons: list[Comparison]) -> Drawing:
         space.text(*at(values), f"  {_typeset(name)}", va="bottom")
     space.set(
         title="Three states' values, above the plane of two features",
-        aspect="equal",
         xticks=[],
         yticks=[],
         zticks=[],
     )
-    space.view_init(22, -35)
+    space.view_init(30, 15)
+    for artist in (*space.collections, *space.lines):
+        artist.set_in_layout(False)
     space.set_axis_off()
+    space.set_box_aspect(high - low - 0.3 * np.eye(3)[2], zoom=1.45)
 
-    grid = np.stack(np.meshgrid(*(np.linspace(-0.1, 1.6, 200),) * 2), -1)
+    grid = np.stack(np.meshgrid(*(np.linspace(-0.2, 1.1, 200),) * 2), -1)
     for i, (name, label) in enumerate(_SOLUTIONS.items()):
-        look = {"color": COLOURS[i], "marker": MARKERS[i], "linestyle": ""}
+        look: dict[str, Any] = {"color": COLOURS[i], "marker": MARKERS[i], "linestyle": ""}
         space.plot(*at(x @ weights[name]), **look)
         plane.plot(*weights[name], label=_typeset(label), **look)
         excess = analysis.objective(name, grid) - analysis.objective(name, weights[name])
@@ -99,7 +106,7 @@ def geometry(comparisons: list[Comparison]) -> Drawing:
             *grid.transpose(2, 0, 1), excess, [0.002, 0.008], colors=COLOURS[i], linewidths=0.7
         )
     plane.plot(*start, ".", color="black")
-    plane.annotate("  w", start)
+    plane.annotate("  w", (start[0], start[1]))
     plane.set(
         title="Each objective's contours and minimum", xlabel="w₁", ylabel="w₂", aspect="equal"
     )
@@ -119,11 +126,12 @@ def discounting(comparisons: list[Comparison]) -> Drawing:
     """Section 10.4 of Sutton & Barto: averaged over the states that a policy visits, its
     discounted value is its average reward over 1 − γ. So γ cannot change a ranking of policies."""
     accepts = (
-        np.random.default_rng(0).random((30, 11, 4)) ** np.geomspace(0.1, 10, 30)[:, None, None]
+        np.random.default_rng(0).random((30, 11, 4)) ** np.geomspace(0.1, 3, 30)[:, None, None]
     )
     policies = np.stack([1 - accepts, accepts], -1).reshape(30, 44, 2)
     rewards = gain(access_control(), policies)
-    (figure, (axes,)), values = plots.panels(1), {}
+    figure, (axes,) = plots.panels(1)
+    values: dict[str, float] = {}
     for i, gamma in enumerate((0.5, 0.9, 0.99)):
         chains = [Chain(replace(access_control(gamma), behavior=pi, target=pi)) for pi in policies]
         discounted = np.array([chain.stationary @ chain.values for chain in chains])
@@ -144,6 +152,7 @@ def discounting(comparisons: list[Comparison]) -> Drawing:
             for name, f in (("least", min), ("greatest", max))
         }
     axes.set(
+        xscale="log",
         yscale="log",
         xlabel="average reward r(π) of 30 random policies",
         ylabel="mean discounted value",

@@ -18,7 +18,6 @@ from torch._inductor.codecache import AotCodeCompiler
 from torch._inductor.debug import DebugContext
 from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.graph import GraphLowering
-from torch._inductor.inductor_prims import force_stride_order
 from torch._inductor.package import package_aoti
 from torch._inductor.virtualized import V
 from torch._subclasses import FakeTensorMode
@@ -26,12 +25,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from torchtd.engine.native.hoisting import hoisting
-from torchtd.engine.native.rewriting import simplify
+from torchtd.engine.native.rewriting import SHORT, simplify, stored
 from torchtd.engine.native.steering import steering
 from torchtd.engine.program import BlockStep, overwrite
-
-SHORT_SUM = 32
-"""Sums and matrix products this short are unrolled, so that they vectorise over the runs."""
 
 
 def build(step: BlockStep, graph: fx.GraphModule, inputs: list[Tensor], folder: Path) -> None:
@@ -72,7 +68,7 @@ def _loop(step: BlockStep, graph: fx.GraphModule, inputs: list[Tensor]) -> fx.Gr
     def body(dummy: Tensor, count: Tensor, *flat: Tensor) -> tuple[Tensor]:
         new = list(graph(*flat))
         for i in step.tables if -1 in step.axes else ():  # The scalar loop should only copy.
-            new[i] = new[i][0], _stored(new[i][1])
+            new[i] = new[i][0], stored(new[i][1])
         overwrite(flat, new)
         count.copy_(count - 1)
         return (dummy + 1,)
@@ -116,16 +112,12 @@ def _compile(loop: fx.GraphModule, inputs: list[Tensor], mode: FakeTensorMode) -
             )
 
 
-def _stored(x: Tensor) -> Tensor:
-    """`x` computed ahead of its use, with its first axis innermost."""
-    return force_stride_order(x, x.movedim(0, -1).contiguous().movedim(-1, 0).stride())
-
-
 def _options(scratch: str, in_lanes: bool, checked: bool) -> dict[str, Any]:
     options: dict[str, Any] = {
         "cpp_wrapper": True,
         "graph_partition": False,
         "aot_inductor.compile_wrapper_opt_level": "Og",
+        "aot_inductor.enable_line_tables": False,
         "size_asserts": False,
         "alignment_asserts": False,
         "aot_inductor.package": True,
@@ -139,7 +131,7 @@ def _options(scratch: str, in_lanes: bool, checked: bool) -> dict[str, Any]:
     if flags := _compiler_flags():
         options["cpp.march"] = " ".join(["native", *flags])
     if in_lanes:
-        options["unroll_reductions_threshold"] = SHORT_SUM + 1
+        options["unroll_reductions_threshold"] = SHORT + 1
         options["pick_loop_orders"] = False
     return options
 

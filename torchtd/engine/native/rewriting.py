@@ -5,10 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 from torch._functorch.compile_utils import fx_graph_cse
+from torch._inductor.inductor_prims import force_stride_order
 from torch.fx.experimental.proxy_tensor import make_fx
 
 aten = torch.ops.aten
 
+SHORT = 32
+"""Sums and products this short are unrolled, so that they vectorise over the runs."""
 FEW = 8
 """Among this many entries, choosing by comparison is faster than indexing."""
 
@@ -27,6 +30,7 @@ def simplify(module: fx.GraphModule, inputs: list[Tensor], in_lanes: bool) -> fx
     rewrites: dict[Any, Any] = {
         aten.bmm.default: product,
         aten.mm.default: product,
+        aten.cumprod.default: _cumprod,
         aten.gather.default: _gather,
         aten.scatter_add.default: _scatter_add,
     }
@@ -34,7 +38,37 @@ def simplify(module: fx.GraphModule, inputs: list[Tensor], in_lanes: bool) -> fx
         rewrites |= {aten.stack.default: _stack, aten.cat.default: _cat}
     module = make_fx(torch.func.functionalize(module), rewrites, tracing_mode="fake")(*inputs)
     module.graph.eliminate_dead_code()
-    return fx.GraphModule(module, fx_graph_cse(module.graph))
+    graph = fx_graph_cse(module.graph)
+    if in_lanes:
+        _isolate_lookups(graph)
+    return fx.GraphModule(module, graph)
+
+
+def stored(x: Tensor) -> Tensor:
+    """`x` computed ahead of its use, with its first axis innermost."""
+    return force_stride_order(x, x.movedim(0, -1).contiguous().movedim(-1, 0).stride())
+
+
+def _isolate_lookups(graph: fx.Graph) -> None:
+    """Looking up rows takes scalar code, which should not spread to what is done with them."""
+    varying = set(graph.find_nodes(op="placeholder"))
+    for node in list(graph.nodes):
+        if varying.intersection(node.all_input_nodes):
+            varying.add(node)
+        if node.target is aten.index.Tensor and varying.intersection(node.args[1]):
+            users = list(node.users)
+            with graph.inserting_after(node):
+                kept = graph.call_function(stored, (node,))
+            varying.add(kept)
+            node.replace_all_uses_with(kept, users.__contains__)
+
+
+def _cumprod(x: Tensor, dim: int) -> Any:
+    if x.shape[dim] > SHORT:
+        return NotImplemented
+    position = torch.arange(x.shape[dim], dtype=torch.float32, device=x.device)
+    factors = torch.where(position <= position[:, None], x.movedim(dim, -1).unsqueeze(-2), 1)
+    return factors.prod(-1).movedim(-1, dim)
 
 
 def _positions(like: Tensor, dim: int, count: int, dtype: torch.dtype) -> Tensor:

@@ -1,0 +1,100 @@
+"""The GPU path. Tests marked `cuda` skip without a GPU; the rest check what a CPU can."""
+
+from functools import partial
+
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from test_engine import suited
+
+from torchtd.engine import Engine
+from torchtd.engine.native import cuda
+from torchtd.experiment.command_line import compose_training, options
+from torchtd.experiment.defaults import resolve
+from torchtd.experiment.population import Population
+from torchtd.experiment.settings import flatten, grid
+from torchtd.trees import Write, leaves
+
+needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+STUDIES = [
+    "algo=tdc env=baird",
+    "algo=sarsa env=mountain_car eval.max_steps=20",
+    "algo=qrc env=cartpole algo.learning_starts=5 eval.max_steps=20",
+]
+
+
+def resolved(words):
+    return resolve(flatten(compose_training(words.split())))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        *(f"algo={algo} {suited(algo)}" for algo in options("algo")),
+        *STUDIES,
+        "algo=htd env=collision algo.lam=0.5 optim=adam",
+        "algo=etd env=baird updates=expected algo.lam=0.5",
+    ],
+)
+def test_a_step_stays_on_its_device_and_reads_no_value(words):
+    """Meta tensors have no values to read, and do not mix with the CPU's."""
+    runs = Population(grid(resolved(words) | {"device": "meta"}))
+    state, given = runs.first_run()
+    new = runs.program.advance(state, given, runs.program.noise(given["seed"], state["step"]))
+    tensors = [x.values if isinstance(x, Write) else x for x in leaves(new) + leaves(given)]
+    assert {x.device.type for x in tensors} == {"meta"}
+
+
+def test_the_step_that_a_gpu_replays_is_the_eager_one(population, monkeypatch):
+    monkeypatch.setattr(cuda, "capture", lambda work: work)
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    words = "algo=dqn env=cartpole net.hidden=[4] algo.learning_starts=2 algo.replay=9 num_seeds=2"
+    eager, replayed = (population(f"{words} episodes=2") for _ in range(2))
+    for each in (eager, replayed):
+        each.start(Engine(), None)
+    runs = replayed.runs
+    runs._loop = cuda.CapturedLoop(runs._step, runs._blocks[0])
+    for each in (eager, replayed):
+        assert each.advance(1, 200)
+    torch.testing.assert_close(runs.read(), eager.runs.read())
+
+
+@pytest.mark.parametrize(
+    ("words", "device"),
+    [
+        ("algo=qrc env=cartpole num_seeds=4096", "cuda"),
+        ("algo=qrc env=cartpole num_seeds=30", "cpu"),
+        ("algo=qrc env=cartpole num_seeds=4096 steps=10", "cpu"),
+        ("algo=qrc env=gym env.id=CartPole-v1 num_seeds=4096", "cpu"),
+        ("algo=tdc env=baird num_seeds=100000", "cpu"),
+    ],
+)
+def test_auto_takes_a_gpu_only_for_many_deep_runs(monkeypatch, words, device):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert resolved(f"{words} workers=8")["device"] == device
+
+
+@pytest.mark.cuda
+@needs_a_gpu
+@pytest.mark.parametrize("engine", ["eager", "compiled"])
+@pytest.mark.parametrize("words", STUDIES)
+def test_a_gpu_agrees_with_the_cpu_and_resumes(train, words, engine):
+    words += " eval_every=25 num_seeds=4 dtype=float64"
+    on_gpu = f"{words} device=cuda engine={engine}"
+    gpu, cpu = train(f"{on_gpu} steps=37"), train(f"{words} steps=50 device=cpu")
+    train(f"{on_gpu} steps=50", out=gpu.path)
+    assert gpu.summary["engine"] == engine
+    assert_allclose(gpu.metrics["weight_norm"], cpu.metrics["weight_norm"], rtol=1e-8)
+
+
+@pytest.mark.cuda
+@needs_a_gpu
+def test_the_host_does_not_wait_between_evaluation_points(population):
+    runs = population(f"{STUDIES[-1]} device=cuda num_seeds=4")
+    runs.start(Engine(compiled=True), None)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        assert runs.advance(100, 100)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert runs.runs.read("step").tolist() == [100] * 4
