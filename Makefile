@@ -3,7 +3,7 @@ PYTHON ?= python3
 ARGS ?= algo=tdc env=baird
 BIN := .venv/bin
 
-.PHONY: train test reproduce bench
+.PHONY: train test reproduce bench gpu
 
 train: .venv/.train
 	$(BIN)/python -m torchtd.train $(ARGS)
@@ -15,10 +15,14 @@ test: .venv/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
 reproduce: .venv/.dev
-	$(BIN)/pytest -q -m long -o tmp_path_retention_policy=none tests/test_reproductions.py
+	$(BIN)/pytest -q -m long -o tmp_path_retention_policy=none
 
 bench: .venv/.bench
 	$(BIN)/python benchmarks/run.py
+
+gpu: .venv/.dev .venv/.bench
+	$(BIN)/pytest -q -m cuda
+	$(BIN)/python benchmarks/run.py gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -14,41 +14,46 @@ from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).parent
+DEEP = "algo=qrc env=cartpole +preset=yardstick"
 
 
 class Command(NamedTuple):
     seconds: float
     peak_bytes: int
-    final: dict
+    summary: dict
 
 
-def command(name, words):
-    """The seconds and peak bytes of `python -m torchtd.NAME`, and its summary."""
+def timed(name, *words, **environment):
+    """The seconds and peak bytes of `python -m torchtd.NAME`."""
+    began, line = time.perf_counter(), [sys.executable, "-m", f"torchtd.{name}", *words]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    _, status, usage = os.wait4(
+        subprocess.Popen(line, env=os.environ | environment, **quiet).pid, 0
+    )
+    if status:
+        raise SystemExit(f"failed: {' '.join(line)}")
+    return time.perf_counter() - began, usage.ru_maxrss * 1024
+
+
+def command(name, words, **environment):
     with tempfile.TemporaryDirectory() as out:
-        began = time.perf_counter()
-        line = [sys.executable, "-m", f"torchtd.{name}", *words.split(), f"out={out}"]
-        process = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
-        if status:
-            raise SystemExit(f"failed: {words}")
-        return seconds, usage.ru_maxrss * 1024, json.loads(Path(out, "summary.json").read_text())
+        figures = timed(name, *words.split(), f"out={out}", **environment)
+        return Command(*figures, json.loads(Path(out, "summary.json").read_text()))
 
 
-def train(words):
-    seconds, peak_bytes, summary = command("train", words)
-    if "engine=compiled" in words and summary["engine"] != "compiled":
+def train(words, **environment):
+    done = command("train", f"device=cpu {words}", **environment)
+    if "engine=compiled" in words and done.summary["engine"] != "compiled":
         raise SystemExit(f"did not compile: {words}")
-    final = {name: x["mean"] for name, x in summary["settings"][0]["final"].items()}
-    return Command(seconds, peak_bytes, final)
+    return done
 
 
 def rate(words, runs, steps):
     """Steps per second over all runs, and the long command."""
     words += f" num_seeds={runs} engine=compiled"
-    train(f"{words} steps=1")  # Fills the cache of compiled code.
-    short, long = train(f"{words} steps=1"), train(f"{words} steps={steps}")
-    return runs * steps / (long.seconds - short.seconds), long
+    short = min(train(f"{words} steps=1").seconds for _ in range(3))  # The first may compile.
+    long = train(f"{words} steps={steps}")
+    return runs * steps / (long.seconds - short), long
 
 
 def script(name, *arguments):
@@ -56,27 +61,86 @@ def script(name, *arguments):
     return [float(word) for word in output.split()]
 
 
-def start():
-    print(f"algo=tdc env=baird, whole command: {train('algo=tdc env=baird').seconds:.1f} s")
+def race(study, words, runs, steps, metric, has_learned, *rival_options):
+    """Ours beside JAX. Both must have learned, by the final RMSVE or the mean episode length."""
+    ours, long = rate(words, runs, steps)
+    figure = long.summary["settings"][0]["final" if metric == "rmsve" else "average"][metric][
+        "mean"
+    ]
+    theirs, their_figure = script("jax_rivals.py", study, runs, steps, *rival_options)
+    print(
+        f"{study}, {runs:,} runs: {ours:,.0f} steps/s, JAX {theirs:,.0f}, {ours / theirs:.2f}×. "
+        f"{metric} {figure:.3g}, JAX {their_figure:.3g}"
+    )
+    if not (has_learned(figure) and has_learned(their_figure)):
+        raise SystemExit(f"{study}: one side did not learn")
+    return ours
 
 
 def baird():
-    ours, long = rate("algo=tdc env=baird", 1024, 500_000)
-    theirs, error = script("jax_baird.py", 1024, 500_000)
-    print(
-        f"Baird, 1,024 runs: {ours / 1e6:.1f} M steps/s, JAX {theirs / 1e6:.1f} M, "
-        f"{ours / theirs:.2f}×. RMSVE {long.final['rmsve']:.2f}, JAX {error:.2f}"
-    )
+    race("baird", "algo=tdc env=baird", 1024, 1_000_000, "rmsve", lambda error: error < 2.5)
 
 
 def tiles():
-    ours, _ = rate("algo=sarsa env=mountain_car eval.episodes=0", 128, 100_000)
-    print(f"Mountain Car, tiles, 128 runs: {ours / 1e6:.1f} M steps/s")
+    words = "algo=sarsa env=mountain_car"
+    race("tiles", words, 128, 1_000_000, "episode_length", lambda length: length < 140)
 
 
 def deep():
-    ours, _ = rate("algo=qrc env=cartpole +preset=yardstick eval.episodes=0", 32, 8000)
-    print(f"CartPole, QRC, 32 runs: {ours / 1e3:.1f} k steps/s")
+    race("deep", DEEP, 32, 15_000, "episode_length", lambda length: length > 50)
+
+
+def one_run():
+    ours = race("deep", DEEP, 1, 150_000, "episode_length", lambda length: length > 50)
+    (theirs,) = script("sb3_cartpole.py")
+    print(f"  Stable-Baselines3's DQN: {theirs:,.0f} steps/s, {ours / theirs:.0f}×")
+    (ours, _), (theirs, _) = rate("algo=tdc env=baird", 1, 20_000_000), script("numpy_baird.py")
+    print(f"baird, one run: {ours:,.0f} steps/s, NumPy {theirs:,.0f}, {ours / theirs:.0f}×")
+
+
+def gpu():
+    import torch
+
+    if not torch.cuda.is_available():
+        print("No GPU: skipped.")
+        return
+    print(torch.cuda.get_device_name())
+    race("deep", f"{DEEP} device=cuda", 4096, 15_000, "episode_length", lambda x: x > 50, "gpu")
+
+
+def own_loop():
+    subprocess.run([sys.executable, HERE / "own_loop.py"], check=True)
+
+
+def start():
+    """A command of one step, which also writes its folder and exits."""
+    for words in ("algo=tdc env=baird", "algo=sarsa env=mountain_car", DEEP):
+        words += " num_seeds=32 steps=1 engine=compiled"
+        with tempfile.TemporaryDirectory() as cache:
+            cold, *warm = (train(words, TORCHTD_CACHE=cache).seconds for _ in range(4))
+        print(f"{words}: {min(warm):.1f} s, and {cold - min(warm):.0f} s more to compile")
+
+
+def scale():
+    """Time and memory by runs and by steps, and what metrics, checkpoints and a report cost."""
+    words = "algo=tdc env=baird engine=compiled"
+    for runs, steps in ((1000, 1000), (10_000, 1000), (100_000, 1000), (100_000, 10_000)):
+        train(f"{words} num_seeds={runs} steps=1")
+        seconds, peak, _ = train(f"{words} num_seeds={runs} steps={steps}")
+        print(f"{runs:,} runs of {steps:,} steps: {seconds:.1f} s, {peak / 1e9:.2f} GB")
+    words += " num_seeds=1000 steps=100000"
+    for more in (
+        "eval_every=100000",
+        "eval_every=100",
+        "eval_every=100 metrics=[rmsve]",
+        "checkpoint_seconds=0",
+    ):
+        print(f"1,000 runs of 100,000 steps, {more}: {train(f'{words} {more}').seconds:.1f} s")
+    with tempfile.TemporaryDirectory() as out:
+        grid = f"optim.lr=[{','.join(str(i / 1e4) for i in range(1, 101))}]"
+        timed("train", grid, "num_seeds=1000", "engine=compiled", f"out={out}")
+        seconds, peak = timed("report", out, f"out={out}/report")
+    print(f"A report on 100 settings of 1,000 seeds: {seconds:.1f} s, {peak / 1e9:.2f} GB")
 
 
 def gym():
@@ -110,7 +174,8 @@ def logs():
         print(f"Evaluating {shape} steps: {seconds:.1f} s, {peak / 1e9:.2f} GB")
 
 
-BENCHMARKS = {f.__name__: f for f in (start, baird, tiles, deep, gym, large_mdp, replay, logs)}
+RACES = baird, tiles, deep, one_run, gym, own_loop
+BENCHMARKS = {f.__name__: f for f in (*RACES, start, scale, large_mdp, replay, logs, gpu)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or BENCHMARKS:

@@ -1,6 +1,7 @@
 import itertools
 import json
 import logging
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import settings
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from torchtd import train as command
 from torchtd.experiment.command_line import compose_training
@@ -40,6 +42,23 @@ class Result:
     def final(self, name):
         """`[settings, seeds]`."""
         return self.metrics[name][..., -1]
+
+
+def contents(folder):
+    return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and p.name != ".lock"}
+
+
+def logged_steps(folder):
+    """The steps of each setting's TensorBoard points."""
+    boards = {run.name: EventAccumulator(str(run)) for run in (folder / "tensorboard").iterdir()}
+    return {k: [e.step for e in b.Reload().Scalars("weight_norm/mean")] for k, b in boards.items()}
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 @pytest.fixture

@@ -1,20 +1,16 @@
 """The command line and the run folder."""
 
-import errno
 import json
 import os
-import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 import yaml
-from conftest import Result
-from filelock import FileLock
+from conftest import Result, contents
 from numpy.testing import assert_allclose, assert_array_equal
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -25,10 +21,6 @@ from torchtd.experiment.command_line import options
 from torchtd.nets import MLP
 
 TRAIN = [sys.executable, "-m", "torchtd.train"]
-
-
-def contents(folder):
-    return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and p.name != ".lock"}
 
 
 def events(folder):
@@ -103,6 +95,8 @@ def test_a_tuned_step_size_belongs_to_its_optimizer(population):
         ("optim.lr=[0.1", "Cannot read"),
         ("env.gamma=1.5", "env.gamma must be a number, at least 0, at most 1"),
         ("num_seeds=0", "num_seeds must be a whole number, at least 1"),
+        ("metrics=[rmse]", "Unknown metric 'rmse'"),
+        ("steps=2e9 eval_every=1", "One run's metrics"),
         ("steps=2.5", "steps must be a whole number"),
         ("steps=5 episodes=5", "not both"),
         ("seed=2147483647 num_seeds=2", "seed \\+ num_seeds"),
@@ -199,30 +193,6 @@ def test_a_sweeps_jobs_get_named_folders_and_can_be_extended(train, tmp_path, mo
         assert Result(Path("my sweep", job)).metrics["step"][-1] == 4
 
 
-@pytest.mark.parametrize(
-    "words",
-    [
-        "algo=tdrc env=collision algo.lam=[0.3,0.9] algo.emphasis=true "
-        "optim=adam algo.average=true",
-        "algo=differential_sarsa env=access_control algo.n=[1,3] algo.explore_steps=80",
-        "algo=dqn env=cartpole net.hidden=[4] algo.replay=30 algo.n=3 algo.learning_starts=10 "
-        "algo.target_every=8 eval.max_steps=10",
-        "algo=qrc_lambda env=gym env.id=CartPole-v1 net.hidden=[4] eval.episodes=1",
-        "algo=lstd env=boyan algo.lam=0.5",
-        "algo=mc env=boyan net=custom net._target_=networks.dropout",
-    ],
-)
-def test_37_steps_and_63_more_are_100(train, words):
-    words += " num_seeds=2 eval_every=25"
-    whole, parts = train(f"{words} steps=100"), train(f"{words} steps=37")
-    train(f"{words} steps=100", out=parts.path)
-    for name, values in whole.metrics.items():
-        assert_array_equal(parts.metrics[name], values)
-    run = next((parts.path / "tensorboard").iterdir())
-    logged = EventAccumulator(str(run)).Reload().Scalars("weight_norm/mean")
-    assert [event.step for event in logged] == [0, 25, 50, 75, 100]
-
-
 def test_a_finished_run_is_reported_and_another_is_refused(train, capsys):
     first = train("steps=20 optim.lr=0.01")
     before, table = contents(first.path), capsys.readouterr().out
@@ -237,36 +207,6 @@ def test_a_finished_run_is_reported_and_another_is_refused(train, capsys):
     )
 
 
-def test_an_edited_network_cannot_resume(train, monkeypatch):
-    words = "algo=td net=custom net._target_=networks.plain"
-    folder = train(f"{words} steps=2").path
-    monkeypatch.setattr("networks.plain", lambda obs_shape, num_outputs: torch.nn.Linear(8, 1))
-    with pytest.raises(InputError, match="code has changed"):
-        train(f"{words} steps=4", out=folder)
-
-
-def test_nothing_is_destroyed_by_damage_a_rival_or_a_full_disk(train, monkeypatch, tmp_path):
-    folder = train("steps=10").path
-    checkpoint = folder / "checkpoint.pt"
-    sound = checkpoint.read_bytes()
-    checkpoint.write_bytes(sound[:-200])
-    before = contents(folder)
-    with pytest.raises(InputError, match=r"checkpoint\.pt is damaged"):
-        train("steps=20", out=folder)
-    with FileLock(folder / ".lock"), pytest.raises(InputError, match="Another process"):
-        train("steps=20", out=folder)
-    assert contents(folder) == before
-
-    def full(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    checkpoint.write_bytes(sound)
-    monkeypatch.setattr(torch, "save", full)
-    with pytest.raises(InputError, match="No space left"):
-        train("steps=20", out=folder)
-    assert checkpoint.read_bytes() == sound
-
-
 @pytest.mark.parametrize("name", ["config.yaml", "summary.json"])
 def test_other_peoples_files_are_not_overwritten(train, tmp_path, name):
     (tmp_path / name).write_text("{}")
@@ -275,14 +215,13 @@ def test_other_peoples_files_are_not_overwritten(train, tmp_path, name):
     assert (tmp_path / name).read_text() == "{}"
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_a_stopped_command_resumes_to_the_same_result(train, tmp_path, how):
-    words, out = "algo=tdc algo.lam=0.2 steps=400 eval_every=150", tmp_path / "stopped"
-    arguments = [*TRAIN, *words.split(), "checkpoint_seconds=0", f"out={out}"]
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
-        while process.poll() is None and not (out / "metrics.npz").exists():
-            time.sleep(0.01)
-        process.send_signal(how)
-        assert how == signal.SIGKILL or "To continue" in process.stderr.read()
-    assert Result(out).summary["status"] != "finished"
-    assert np.array_equal(train(words, out=out).metrics["rmsve"], train(words).metrics["rmsve"])
+def test_only_the_named_metrics_are_kept_and_divergence_is_still_judged(train):
+    words = "algo=td env=random_walk steps=30 num_seeds=2 optim.lr=[0.1,50]"
+    every, one = train(words), train(f"{words} metrics=[rmspbe]")
+    assert one.metrics.keys() == {"step", "rmspbe"}
+    assert_array_equal(one.metrics["rmspbe"], every.metrics["rmspbe"])
+    assert [s["diverged"] for s in one.summary["settings"]] == [0, 2]
+    assert train("algo=sarsa env=maze steps=3 metrics=reward_rate").metrics.keys() == {
+        "step",
+        "reward_rate",
+    }

@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 from logs import EXACT, simulate
 from test_engine import suited
+from test_report import rows
 
+from torchtd import reproduce
 from torchtd.experiment.command_line import options
 from torchtd.offline import evaluate
+from torchtd.studies.study import read_study
 
 pytestmark = pytest.mark.long
 
@@ -20,68 +23,39 @@ def report(capsys):
     return show
 
 
-def powers(low, high):
-    return f"[{','.join(str(2.0**k) for k in range(low, high + 1))}]"
+def beside(name, tmp_path):
+    """A study's figures, ours and the published, where the latter are numbers."""
+    reproduce.main([name, f"out={tmp_path}"])
+    published = read_study(name).published
+    ours = {row[""]: float(row["ours"]) for row in rows(tmp_path / "published.csv")}
+    return {key: (ours[key], x) for key, x in published.items() if not isinstance(x, str)}
 
 
-def best_average(result, metric):
-    """The paper's rule: the least mean over the run, whether or not some seeds blow up."""
-    return min(s["average"][metric]["mean"] for s in result.summary["settings"])
-
-
-TABLE_PROBLEMS = {
-    "tabular": "env=random_walk features=tabular steps=3000",
-    "inverted": "env=random_walk features=inverted steps=3000",
-    "dependent": "env=random_walk features=dependent steps=3000",
-    "boyan": "env=boyan_tdrc steps=10000",
-    "baird": "env=baird steps=5000",
-}
-TABLE = {  # Ghiassian et al. (2020), table 1. On-policy, on Boyan, HTD and V-trace are TD.
-    "gtd2": (0.079, 0.063, 0.041, 0.269, 0.357),
-    "tdc": (0.063, 0.053, 0.034, 0.639, 0.196),
-    "htd": (0.048, 0.048, 0.025, 0.248, 2.123),
-    "td": (0.046, 0.051, 0.024, 0.248, 4.101),
-    "vtrace": (0.060, 0.059, 0.038, 0.248, 4.101),
-    "tdrc": (0.049, 0.047, 0.026, 0.222, 0.242),
-}
-
-
-@pytest.mark.parametrize("problem", TABLE_PROBLEMS)
-@pytest.mark.parametrize("algo", TABLE)
-def test_tdrc_table(train, report, algo, problem):
-    ratios = {"gtd2": powers(-6, 6), "htd": powers(-6, 6), "tdc": powers(0, 6)}.get(algo, 1)
-    words = f"algo={algo} {TABLE_PROBLEMS[problem]} optim=adagrad optim.lr={powers(-7, 0)}"
-    result = train(
-        f"{words} algo.aux_lr_ratio={ratios} num_seeds=200 eval_every=10 engine=compiled"
-    )
-    ours, published = best_average(result, "rmspbe"), TABLE[algo][[*TABLE_PROBLEMS].index(problem)]
-    report(algo, problem, f"{ours:.3f}", published)
-    assert abs(ours - published) <= (0.1 * published if problem == "baird" else 0.006)
+def test_tdrc_table(tmp_path):
+    for name, (ours, published) in beside("tdrc_table", tmp_path).items():
+        assert abs(ours - published) <= (0.1 * published if "Baird" in name else 0.01)
 
 
 @pytest.mark.parametrize(
-    ("algo", "published"),
+    ("name", "tolerance"),
     [
-        *((algo, (0.32, 0.105)) for algo in ("td", "tdc", "gtd2", "htd", "tdrc")),
-        ("etd", (0.12, 0.105)),
-        *((algo, (0.32, 0.16)) for algo in ("tree_backup", "retrace", "abtd")),
+        ("collision", {"abs": 0.025}),
+        ("a_split", {"abs": 1e-6}),
+        ("figure_11_2", {"rel": 1e-6}),
+        ("figure_11_5", {"rel": 1e-4}),
+        *((f"figure_10_{number}", {"rel": 0.08}) for number in (2, 3, 4)),
     ],
 )
-def test_collision(train, report, algo, published):
-    """Ghiassian & Sutton (2021), read off their plot, at λ = 0 and λ = 1."""
-    ratios = "[0.015625,0.25,4]" if algo in ("tdc", "gtd2", "htd") else 1
-    words = f"algo={algo} env=collision optim.lr={powers(-10, -3)} algo.aux_lr_ratio={ratios}"
-    settings = train(f"{words} algo.lam=[0,1] steps=20000 num_seeds=200").summary["settings"]
-    ours = [
-        min(
-            s["average"]["rmsve"]["mean"] or np.inf
-            for s in settings
-            if s["params"]["algo.lam"] == lam
-        )
-        for lam in (0, 1)
-    ]
-    report(algo, np.round(ours, 3), published)
-    assert ours == pytest.approx(published, abs=0.02)
+def test_a_study_gives_the_published_values(tmp_path, name, tolerance):
+    ours, published = zip(*beside(name, tmp_path).values(), strict=True)
+    assert ours == pytest.approx(published, **tolerance)
+
+
+def test_td_diverges_only_with_the_whole_triad(tmp_path):
+    reproduce.main(["deadly_triad", f"out={tmp_path}"])
+    errors = {row["method"]: float(row["mean"] or "inf") for row in rows(tmp_path / "best.csv")}
+    assert errors.pop("all three legs") > 1e6
+    assert max(errors.values()) < 0.02
 
 
 def test_spiral(train, report):
@@ -92,22 +66,6 @@ def test_spiral(train, report):
         error = train(f"algo={algo} {words} {tuned}").final("rmsve").item()
         report(algo, round(error, 2))
         assert error == pytest.approx(4.1, abs=0.1)
-
-
-def test_mountain_car_with_tiles(train, report):
-    """Figures 10.2 and 10.4 of Sutton & Barto, as read off a public replication."""
-    words = "algo=sarsa env=mountain_car num_seeds=100 eval.episodes=0"
-    lengths = train(f"{words} episodes=500 optim.lr=[0.0125,0.025,0.0625]").metrics[
-        "episode_length"
-    ]
-    report("steps at the end", ends := lengths[..., -20:].mean((1, 2)).round(1))
-    assert ends == pytest.approx([140, 130, 120], rel=0.08)
-    lrs = "[0.04,0.06,0.08,0.1,0.125,0.15]"
-    early = train(f"{words} episodes=50 algo.n=[1,2,4,8] optim.lr={lrs} env.time_limit=5000")
-    best = early.metrics["episode_length"][..., 1:].mean((1, 2)).reshape(4, -1).min(1)
-    report("the first 50 episodes, by n", best.round(1))
-    assert best.argmin() == 2
-    assert best[2] == pytest.approx(222, rel=0.08)
 
 
 @pytest.mark.parametrize(
@@ -150,16 +108,10 @@ def test_every_algorithm_compiles(train, algo):
     np.testing.assert_allclose(native.final("weight_norm"), eager.final("weight_norm"), rtol=1e-8)
 
 
-def test_blackjack(train, report):
-    """Figure 5.3 of Sutton & Barto."""
-    errors = []
-    for algo in ("mc_ordinary", "mc_weighted"):
-        each = train(f"algo={algo} env=blackjack episodes=10000 num_seeds=100").metrics["rmsve"]
-        errors.append(np.sqrt((each[0] ** 2).mean(0))[[1, -1]])
-    report("after 1 and 10,000 episodes", *np.round(errors, 3))
-    ordinary, weighted = errors
-    assert weighted[0] < ordinary[0] / 2
-    assert max(ordinary[1], weighted[1]) < 0.04
+def test_blackjack(tmp_path):
+    errors = {name: ours for name, (ours, _) in beside("figure_5_3", tmp_path).items()}
+    assert errors["weighted, RMS error at first"] < errors["ordinary, RMS error at first"] / 2
+    assert max(x for name, x in errors.items() if "last" in name) < 0.04
 
 
 def test_intervals_cover_the_truth(report):

@@ -48,10 +48,12 @@ def job(nested: dict[str, Any]) -> None:
     from torchtd.experiment.folder import folder_name
     from torchtd.experiment.job import train
     from torchtd.experiment.settings import flatten
+    from torchtd.experiment.signals import follow_sweep
 
     hydra, config = HydraConfig.get(), flatten(nested)
     sweeps = hydra.mode and hydra.mode.name == "MULTIRUN"
     if sweeps:
+        follow_sweep()
         config["out"] = str(Path(hydra.sweep.dir, folder_name(hydra.job.override_dirname)))
     given = [override.partition("=")[0].lstrip("+") for override in hydra.overrides.task]
     try:

@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")  # Slurm warns wi
 _STOPS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 _SECONDS_TO_SAVE = 60
 LOCK = ".lock"
+PARENT = "TORCHTD_SWEEP_PID"
 
 
 @contextmanager
@@ -76,8 +77,7 @@ def supervising(out: Path) -> Iterator[None]:
 
     def stop(number: int, frame: object) -> None:
         workers = multiprocessing.active_children()
-        for worker in workers:
-            os.kill(worker.pid or 0, signal.SIGTERM)
+        _send(workers, signal.SIGTERM)
         deadline = time.monotonic() + _SECONDS_TO_SAVE
         for lock in out.glob(f"*/**/{LOCK}") if workers else ():
             try:
@@ -85,12 +85,17 @@ def supervising(out: Path) -> Iterator[None]:
                     continue
             except Timeout:
                 break
-        for worker in workers:
-            worker.kill()
+        _send(workers, getattr(signal, "SIGKILL", signal.SIGTERM))
         raise Interrupted(number, str(out))
 
     with _handling(stop):
         yield
+
+
+def _send(workers: list[Any], number: int) -> None:
+    for worker in workers:
+        with suppress(ProcessLookupError):
+            os.kill(worker.pid, number)
 
 
 def serve(parent: int) -> None:
@@ -110,3 +115,17 @@ def serve(parent: int) -> None:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, wait_for_the_end)
     threading.Thread(target=watch, daemon=True).start()
+
+
+def follow_sweep() -> None:
+    """In a job that submitit started on this machine, save and stop once the sweep has ended."""
+
+    def watch(parent: int) -> None:
+        with suppress(ProcessLookupError):
+            while True:
+                os.kill(parent, 0)
+                time.sleep(0.1)
+        os.kill(os.getpid(), signal.SIGUSR1)
+
+    if PARENT in os.environ:
+        threading.Thread(target=watch, args=(int(os.environ[PARENT]),), daemon=True).start()

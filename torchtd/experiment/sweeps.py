@@ -32,6 +32,8 @@ def sweeping(arguments: list[str]) -> Iterator[list[str]]:
     ]
     if launcher == "submitit_slurm":  # By default a job that runs out of time is not requeued.
         added.append(f"hydra.launcher.max_num_timeout={_MOST_REQUEUES}")
+    if launcher == "submitit_local":
+        os.environ[signals.PARENT] = str(os.getpid())
     if launcher == "joblib":
         from joblib import parallel
 

@@ -122,6 +122,9 @@ class Comparison:
         self.sign = -1 if self.metric in _HIGHER_IS_BETTER else 1
         self._scores: dict[Entry, Array] = {}
 
+    def name(self, method: str) -> str:
+        return full_name(self.problem, method)
+
     def scores(self, entry: Entry) -> Array:
         """`[seeds]`."""
         if entry not in self._scores:
@@ -165,6 +168,10 @@ class Comparison:
                 better, entry = (first, a) if self.sign * interval.mean < 0 else (second, b)
                 better = None if entry.diverged else better
             yield Difference(first, second, interval, len(seeds), better)
+
+
+def full_name(problem: str, method: str) -> str:
+    return f"{problem}, {method}" if problem else method
 
 
 def _shared_metric(folders: list[Result]) -> str:

@@ -1,4 +1,4 @@
-"""Sorts the settings of run folders into problems and methods, and names each by what sets it apart."""
+"""Sorts the settings of run folders into problems and methods, named by what sets each apart."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

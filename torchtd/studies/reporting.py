@@ -51,13 +51,9 @@ def rerun(comparisons: list[Comparison], out: Path) -> None:
                 config["env.file"] = str(result.path / PROBLEM)
             if result.summary["engine"] == "compiled":  # The same block needs no new code.
                 config["block_runs"] = result.summary["block_runs"]
-            name = folder_name(
-                f"{c.problem},{method}", repr(config | {"out": None, "workers": None})
-            )
+            name = folder_name(c.name(method), repr(config | {"out": None, "workers": None}))
             jobs[c, method] = config | {"out": str(out / FRESH / name)}
-    train_all(
-        {f"{c.problem}: {method}, fresh seeds": job for (c, method), job in jobs.items()}, out
-    )
+    train_all({f"{c.name(method)}, fresh seeds": job for (c, method), job in jobs.items()}, out)
     for (c, method), job in jobs.items():
         c.fresh[method] = Entry(c.chosen[method].params, [(Result(job["out"]), 0)])
 

@@ -11,7 +11,7 @@ from torchtd.experiment.folder import folder_name
 from torchtd.experiment.problems import locate
 from torchtd.experiment.settings import Config, flatten
 from torchtd.studies import grouping, plots, reporting, tabulation
-from torchtd.studies.comparison import SCORES, Comparison
+from torchtd.studies.comparison import SCORES, Comparison, full_name
 from torchtd.studies.pool import train_all
 from torchtd.studies.stored import Result
 from torchtd.studies.study import Study
@@ -26,7 +26,7 @@ def reproduce(study: Study, out: Path, overrides: list[str]) -> str:
     draw = _drawing(study)
     jobs = configs(study, out, overrides)
     reporting.claim(out)
-    train_all({_name(*key): config for key, config in jobs.items()}, out)
+    train_all({full_name(*key): config for key, config in jobs.items()}, out)
     comparisons = []
     for problem, panel in study.problems.items():
         methods: grouping.Methods = {}
@@ -59,7 +59,7 @@ def configs(study: Study, out: Path, overrides: list[str]) -> dict[tuple[str, st
             try:
                 config = flatten(compose_training([*study.overrides(problem, method), *overrides]))
             except InputError as error:
-                raise InputError(f"{_name(problem, method)}: {error}") from error
+                raise InputError(f"{full_name(problem, method)}: {error}") from error
             folder = out.joinpath(*(folder_name(name) for name in (problem, method) if name))
             jobs[problem, method] = config | {"out": str(folder)}
     return jobs
@@ -90,7 +90,7 @@ def _beside(
     study: Study, comparisons: list[Comparison], values: dict[str, float]
 ) -> tabulation.Table:
     scores = {
-        _name(c.problem, method): float(c.interval(entry).mean)
+        c.name(method): float(c.interval(entry).mean)
         for c in comparisons
         for method, entry in c.reported.items()
     }
@@ -113,7 +113,3 @@ def _beside(
             ]
         )
     return rows
-
-
-def _name(problem: str, method: str) -> str:
-    return f"{problem}, {method}" if problem else method
