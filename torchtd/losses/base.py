@@ -60,7 +60,7 @@ class Loss(nn.Module):
                 raise ValueError("target_network shares parameters with value: pass a deepcopy")
             for parameter in trainable(target_network).values():
                 parameter.requires_grad_(False)
-        elif getattr(target, "double", False):
+        elif self.target.double:
             raise ValueError("double Q-learning needs a target_network")
 
     def forward(self, batch: Transition, eligibility: Eligibility | None = None) -> Tensor:
@@ -77,9 +77,10 @@ class Loss(nn.Module):
 
     def bootstrap(self, step: Step) -> Tensor:
         """γ′ times the value of S′, `[B]`."""
-        outputs = online = self.value(step.next_obs)
-        if self.target_network is not None:
-            outputs = self.target_network(step.next_obs)
+        network = self.value if self.target_network is None else self.target_network
+        outputs = online = network(step.next_obs)
+        if network is not self.value and (self.target.double or torch.is_grad_enabled()):
+            online = self.value(step.next_obs)
             if online.requires_grad:
                 outputs = outputs + (online - online.detach())
         return step.discount * self.target.next_value(outputs, online, step)

@@ -16,6 +16,7 @@ class Target:
     """The interface of a target. As it stands it selects action values."""
 
     action_values: ClassVar[bool] = True
+    double: bool = False
 
     def select(self, outputs: Tensor, action: Tensor | None, rows: int) -> Tensor:
         """The `[B]` predictions among a network's outputs."""
@@ -28,7 +29,8 @@ class Target:
         return outputs.gather(1, action.long()[:, None])[:, 0]
 
     def next_value(self, outputs: Tensor, online: Tensor, step: Step) -> Tensor:
-        """The value of S′. `outputs` are the target network's, if any; `online` never are."""
+        """The value of S′. `outputs` are the target network's, if any. For a `double` target,
+        `online` are the trained network's."""
         raise NotImplementedError
 
     def ratio(self, step: Step) -> Tensor | None:
