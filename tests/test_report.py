@@ -139,7 +139,7 @@ def test_results_load_as_arrays_and_as_a_tidy_frame(sweep, tmp_path):
 def test_an_unfinished_run_is_left_out_aloud(sweep, tmp_path, caplog):
     (sweep["td"].path / "summary.json").write_text('{"format": 1, "status": "running"}')
     assert [r.path for r in torchtd.results(tmp_path / "sweep")] == [sweep["gtd2"].path]
-    assert "algo=td, which has not finished" in caplog.text
+    assert "algo=td holds no finished run" in caplog.text
 
 
 def test_a_folder_named_like_a_key_is_a_folder(sweep, report, tmp_path, monkeypatch, capsys):
@@ -188,3 +188,24 @@ def test_intervals_are_students(count, seed):
     low, high = stats.ttest_1samp(values, 0).confidence_interval()
     assert_allclose([with_gaps.mean - with_gaps.half, with_gaps.mean + with_gaps.half], [low, high])
     assert np.isnan(Interval.of("rmsve", np.append(values, np.nan)).mean)
+
+
+def test_only_like_is_compared_with_like(train, report, tmp_path):
+    words = "env=random_walk steps=20 num_seeds=3 optim.lr=0.1"
+    train(f"algo=td {words} eval_every=2")
+    train(f"algo=tdc algo.aux_lr_ratio=0 {words} eval_every=5")  # The same learner.
+    elsewhere = train(f"algo=sarsa {words}", out=tmp_path / ".elsewhere")
+    (tmp_path / "link").symlink_to(elsewhere.path)
+    out = report(tmp_path)
+    problems = [row["problem"] for row in rows(out / "best.csv")]
+    assert problems == ["random_walk control", "random_walk prediction", "random_walk prediction"]
+    (pair,) = rows(out / "differences.csv")
+    assert abs(float(pair["first − second"])) < 1e-7
+
+
+def test_a_prediction_without_a_model_has_no_best_setting(train, report):
+    result = train("algo=td env=cartpole steps=5 optim.lr=[0.001,0.01]")
+    table = [
+        (r["method"], r["best setting"], r["score"]) for r in rows(report(result.path) / "best.csv")
+    ]
+    assert table == [(f"td optim.lr={lr}", "", "average start_value") for lr in (0.001, 0.01)]

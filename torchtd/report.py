@@ -31,7 +31,7 @@ def job(folders: list[str], config: dict[str, Any]) -> None:
     ]
     tuned = any([c.was_tuned(method) for c in comparisons for method in c.chosen])  # noqa: C419
     out = Path(config["out"]).expanduser() if config["out"] else new_folder("report")
-    reporting.claim(out)
+    reporting.claim(out, "report")
     if config["rerun"]:
         reporting.rerun(comparisons, out)
     reporting.write_report(comparisons, out)

@@ -7,6 +7,9 @@ from collections.abc import Callable, Sequence
 
 Rows = Sequence[Sequence[str | float | None]]
 
+_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+_GREEK_NAMES = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho
+    sigma tau upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"""
 _LATEX = {
     **{c: f"\\{c}" for c in "&%$#_{}"},
     **{c: f"${c}$" for c in "<>|"},
@@ -19,12 +22,7 @@ _LATEX = {
     "±": r"$\pm$",
     "−": "$-$",
     "×": r"$\times$",
-    "α": r"$\alpha$",
-    "β": r"$\beta$",
-    "γ": r"$\gamma$",
-    "ε": r"$\epsilon$",
-    "η": r"$\eta$",
-    "λ": r"$\lambda$",
+    **{c: f"$\\{name}$" for c, name in zip(_GREEK, _GREEK_NAMES.split(), strict=True)},
 }
 
 
@@ -60,7 +58,7 @@ def markdown(rows: Rows) -> str:
 
 
 def latex(rows: Rows) -> str:
-    """A `tabular`, which needs no package."""
+    """A `tabular`, which needs no package for Latin or Greek text."""
     escaped = [[cell.translate(str.maketrans(_LATEX)) for cell in row] for row in _texts(rows)]
     heading, *body = (" & ".join(row) + r" \\" for row in escaped)
     begin = rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}"

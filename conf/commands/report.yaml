@@ -2,7 +2,7 @@
 #
 # Compares the finished runs in these folders, and in all folders below them.
 
-metric: null            # by default the first there is of eval_return, episode_return, reward_rate, rmsve
+metric: null            # by default a return in control, and rmsve in prediction
 score: average          # a run's score is the metric's average over the run, or its final value
 by: null                # keys whose values count as methods of their own, as in [algo.lam]
 rerun: false            # train each best setting again on fresh seeds, and report that score

@@ -27,7 +27,7 @@ from torchtd.experiment.signals import LOCK
 
 FORMAT = 1
 _LONGEST_NAME = 150
-_DIGEST = "env_file_sha256"
+DIGEST = "env_file_sha256"
 CONFIG, SUMMARY, METRICS = "config.yaml", "summary.json", "metrics.npz"
 CHECKPOINT, WEIGHTS, PROBLEM, EVENTS = "checkpoint.pt", "weights.pt", "problem.txt", "tensorboard"
 
@@ -140,7 +140,7 @@ class RunFolder:
             grew = key in ("steps", "episodes") and old and new and new > old
             if old != new and key not in MAY_DIFFER and not grew:
                 changed = "the content of env.file has changed"
-                differences.append(changed if key == _DIGEST else f"{key} was {old}, is {new}")
+                differences.append(changed if key == DIGEST else f"{key} was {old}, is {new}")
         if differences:
             raise InputError(
                 f"{self.path} holds a different run: {'; '.join(differences)}. "
@@ -226,4 +226,4 @@ def with_file_digest(config: Config) -> Config:
     file = config.get("env.file")
     if not file or not os.path.isfile(file):
         return config
-    return config | {_DIGEST: hashlib.sha256(Path(file).read_bytes()).hexdigest()}
+    return config | {DIGEST: hashlib.sha256(Path(file).read_bytes()).hexdigest()}

@@ -1,6 +1,7 @@
 """A config as a flat dictionary with dotted keys, and the grid of settings that it lists."""
 
 import itertools
+import json
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -85,7 +86,16 @@ def envelope(settings: list[Setting]) -> Setting:
 
 
 def label(params: Config) -> str:
-    return " ".join(f"{key}={value:.10g}" for key, value in params.items())
+    """Keys and values as on the command line."""
+    return " ".join(f"{key.removesuffix('.name')}={_text(x)}" for key, x in params.items())
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_text, value))}]"
+    if value is None or isinstance(value, bool):
+        return json.dumps(value)
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
 def runs_users_code(config: Config) -> bool:

@@ -51,9 +51,12 @@ def stopping_at_once(out: Path) -> Iterator[None]:
 def noting() -> Iterator[list[int]]:
     """Signals only join the list, for the work to stop when it can. A second Ctrl-C stops it."""
     received: list[int] = []
+    times: list[float] = []
 
     def note(number: int, frame: object) -> None:
-        if number == signal.SIGINT and number in received:
+        times.append(time.monotonic())
+        # Launchers pass Ctrl-C on, so one key press can arrive twice.
+        if number == signal.SIGINT and number in received and times[-1] > times[0] + 1:
             raise KeyboardInterrupt
         received.append(number)
 

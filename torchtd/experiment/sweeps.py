@@ -34,7 +34,9 @@ def sweeping(arguments: list[str]) -> Iterator[list[str]]:
         added.append(f"hydra.launcher.max_num_timeout={_MOST_REQUEUES}")
     if launcher == "submitit_local":
         os.environ[signals.PARENT] = str(os.getpid())
-    if launcher == "joblib":
+        with signals.stopping_at_once(Path(out)):
+            yield added
+    elif launcher == "joblib":
         from joblib import parallel
 
         serving = partial(parallel.LokyBackend, initializer=signals.serve, initargs=(os.getpid(),))

@@ -1,8 +1,9 @@
 """Methods on a problem: each setting's score, the best of them, and differences between methods."""
 
+import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, reduce
 from itertools import combinations
 from typing import NamedTuple
 
@@ -11,13 +12,15 @@ from scipy.special import stdtrit
 
 from torchtd.errors import InputError, unknown
 from torchtd.exact.mdp import Array
-from torchtd.experiment.history import has_value, mean_and_stderr, mean_of
-from torchtd.experiment.settings import Config
+from torchtd.experiment.history import has_value, is_single_weight, mean_and_stderr, mean_of
+from torchtd.experiment.settings import Config, label
 from torchtd.studies.stored import Result
 
+log = logging.getLogger(__name__)
+
 SCORES = ("average", "final")
-_PREFERRED = ("eval_return", "episode_return", "reward_rate", "rmsve", "start_value")
-_HIGHER_IS_BETTER = (*_PREFERRED[:3], "gain", "optimal_actions", "average_reward")
+_PREFERRED = ("start_value", "eval_return", "episode_return", "reward_rate", "rmsve")
+_HIGHER_IS_BETTER = (*_PREFERRED[1:4], "gain", "optimal_actions", "average_reward")
 
 
 class Interval(NamedTuple):
@@ -120,6 +123,16 @@ class Comparison:
         self.unit = next(iter(folders)).summary["unit"]
         self.metric = metric or _shared_metric(list(folders))
         self.sign = -1 if self.metric in _HIGHER_IS_BETTER else 1
+        if self.metric == "start_value" or is_single_weight(self.metric):
+            self.sign, self.methods = 0, _each_setting_apart(methods)  # No value is better.
+        self.points = reduce(np.intersect1d, (result.step for result in folders))
+        if score == "average" and any(len(result.step) > len(self.points) for result in folders):
+            shared = len(self.points)
+            log.warning(
+                "Note: averages on %s are over the %d points that all runs share.",
+                problem or "this problem",
+                shared,
+            )
         self._scores: dict[Entry, Array] = {}
 
     def name(self, method: str) -> str:
@@ -128,11 +141,9 @@ class Comparison:
     def scores(self, entry: Entry) -> Array:
         """`[seeds]`."""
         if entry not in self._scores:
-            curves = entry.curves(self.metric)
-            final = self.score == "final"
-            self._scores[entry] = (
-                curves[:, -1].astype(float) if final else mean_of(self.metric, curves, 1)
-            )
+            points = self.points[-1:] if self.score == "final" else self.points
+            curves = entry.curves(self.metric)[:, entry.step.searchsorted(points)]
+            self._scores[entry] = mean_of(self.metric, curves, 1)
         return self._scores[entry]
 
     def interval(self, entry: Entry) -> Interval:
@@ -163,15 +174,24 @@ class Comparison:
             seeds, i, j = np.intersect1d(a.seeds, b.seeds, return_indices=True)
             with np.errstate(invalid="ignore"):
                 interval = Interval.of(self.metric, self.scores(a)[i] - self.scores(b)[j])
-            better = None
-            if abs(interval.mean) > interval.half:
-                better, entry = (first, a) if self.sign * interval.mean < 0 else (second, b)
-                better = None if entry.diverged else better
-            yield Difference(first, second, interval, len(seeds), better)
+            better = first if self.sign * interval.mean < 0 else second
+            sound = not (self.chosen[better].diverged or self.reported[better].diverged)
+            clear = self.sign and abs(interval.mean) > interval.half
+            yield Difference(
+                first, second, interval, len(seeds), better if sound and clear else None
+            )
 
 
 def full_name(problem: str, method: str) -> str:
     return f"{problem}, {method}" if problem else method
+
+
+def _each_setting_apart(methods: dict[str, list[Entry]]) -> dict[str, list[Entry]]:
+    return {
+        f"{name} {label(entry.params)}".strip(): [replace(entry, params={})]
+        for name, entries in methods.items()
+        for entry in entries
+    }
 
 
 def _shared_metric(folders: list[Result]) -> str:

@@ -11,7 +11,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from torchtd.exact.mdp import Array
 from torchtd.experiment.folder import write_atomically
@@ -95,6 +95,7 @@ def learning_curves(comparisons: list[Comparison]) -> Figure:
             sound += [] if entry.diverged else [interval.mean]
         _note_divergence(own, c)
         _fit(own, np.concatenate(all_means), np.concatenate(sound or all_means))
+        own.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
         own.xaxis.set_major_formatter(EngFormatter(sep=""))
         own.set(title=plain(c.problem), xlabel=c.unit, ylabel=_name(c.metric))
     legend(figure)

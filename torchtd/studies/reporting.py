@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torchtd import tables
 from torchtd.errors import InputError
-from torchtd.experiment.folder import PROBLEM, RunFolder, folder_name, write_atomically
+from torchtd.experiment.folder import DIGEST, PROBLEM, RunFolder, folder_name, write_atomically
 from torchtd.studies import plots, tabulation
 from torchtd.studies.comparison import Comparison, Entry
 from torchtd.studies.pool import train_all
@@ -16,7 +16,6 @@ FRESH = ".fresh"
 """Hidden, so that a later report on the folder does not tune on these seeds."""
 
 _SUFFIXES = {"csv": "csv", "markdown": "md", "latex": "tex"}
-_MARK = ".torchtd-report"
 _FILES = (
     "best.*",
     "differences.*",
@@ -28,13 +27,14 @@ _FILES = (
 )
 
 
-def claim(out: Path) -> None:
-    """Mark a folder as one whose report may be replaced. Other people's files are refused."""
-    if not os.path.exists(out / _MARK):
+def claim(out: Path, owner: str) -> None:
+    """Mark a folder as one whose files this `owner` may replace. Any other's are refused."""
+    mark = out / f".torchtd-{owner}"
+    if not os.path.exists(mark):
         for file in (file for pattern in _FILES for file in out.glob(pattern)):
-            raise InputError(f"{file} was not written by a report. Choose another out.")
+            raise InputError(f"{file} was not written by a {owner}. Choose another out.")
     with RunFolder(out).locked():
-        write_atomically(out / _MARK, lambda file: None)
+        write_atomically(mark, lambda file: None)
 
 
 def rerun(comparisons: list[Comparison], out: Path) -> None:
@@ -45,7 +45,7 @@ def rerun(comparisons: list[Comparison], out: Path) -> None:
         first = 1 + max(int(e.seeds[-1]) for entries in c.methods.values() for e in entries)
         for method, entry in c.chosen.items():
             result, config = entry.sources[0][0], entry.config
-            config = {k: x for k, x in config.items() if k not in ("chosen", "env_file_sha256")}
+            config = {k: x for k, x in config.items() if k not in ("chosen", DIGEST)}
             config |= {"seed": first, "num_seeds": len(entry.seeds), "chunk_runs": None}
             if config.get("env.file"):
                 config["env.file"] = str(result.path / PROBLEM)

@@ -7,7 +7,9 @@ from matplotlib.figure import Figure
 
 from torchtd.errors import InputError, unknown
 from torchtd.experiment.command_line import compose_training
+from torchtd.experiment.defaults import resolve
 from torchtd.experiment.folder import folder_name
+from torchtd.experiment.keys import makes_grid
 from torchtd.experiment.problems import locate
 from torchtd.experiment.settings import Config, flatten
 from torchtd.studies import grouping, plots, reporting, tabulation
@@ -25,7 +27,7 @@ def reproduce(study: Study, out: Path, overrides: list[str]) -> str:
     """Fill `out`, and return what to print. `overrides` apply to every job."""
     draw = _drawing(study)
     jobs = configs(study, out, overrides)
-    reporting.claim(out)
+    reporting.claim(out, "study")
     train_all({full_name(*key): config for key, config in jobs.items()}, out)
     comparisons = []
     for problem, panel in study.problems.items():
@@ -55,14 +57,30 @@ def configs(study: Study, out: Path, overrides: list[str]) -> dict[tuple[str, st
     for problem, panel in study.problems.items():
         if panel.score not in SCORES:
             raise unknown("score", panel.score, SCORES)
+        resolved = []
         for method in panel.methods:
             try:
                 config = flatten(compose_training([*study.overrides(problem, method), *overrides]))
+                resolved.append(resolve(config))
             except InputError as error:
                 raise InputError(f"{full_name(problem, method)}: {error}") from error
             folder = out.joinpath(*(folder_name(name) for name in (problem, method) if name))
             jobs[problem, method] = config | {"out": str(folder)}
+        _require_one_problem(problem, resolved, panel.by)
     return jobs
+
+
+def _require_one_problem(problem: str, configs: list[Config], by: list[str]) -> None:
+    """Or the easiest would pass for the best method, or the best setting."""
+    where = f" of {problem}" * bool(problem)
+    for config in configs:
+        for key, value in config.items():
+            if key.startswith("env.") and makes_grid(key, value) and key not in by:
+                raise InputError(f"{key} cannot be tuned. Make a problem of each of its values.")
+    for key in ("env.name", "steps", "episodes", "task"):
+        if len(values := {c.get(key, grouping.task(c)) for c in configs}) > 1:
+            listed = " and ".join(sorted(map(str, values)))
+            raise InputError(f"The methods{where} must share one {key}, but have {listed}.")
 
 
 def _drawing(study: Study) -> Callable[[list[Comparison]], Drawing]:

@@ -99,11 +99,13 @@ class Results(list[Result]):
         return {str(result.path): result[metric] for result in self}
 
     def frame(self, metrics: Iterable[str] | None = None) -> "pl.DataFrame":
-        """One Polars frame for all, with a column for each number that differs between folders."""
+        """One Polars frame for all, with a column for each key that differs between folders."""
         import polars as pl
 
         names = metrics if metrics is None or isinstance(metrics, str) else [*metrics]
-        keys = {key: None for result in self for key in result.config if "." in key}
+        keys = {
+            key: None for result in self for key in result.config if "." in key or key in _TELLING
+        }
         differing = [k for k in keys if len({repr(r.config.get(k)) for r in self}) > 1]
         frames = []
         for result in self:
@@ -119,31 +121,38 @@ class Results(list[Result]):
         return pl.concat(frames, how="diagonal_relaxed")
 
 
+_TELLING = ("steps", "episodes", "updates", "dtype")
 _IN_EVERY_FRAME = ("algo.name", "env.name", "net.name")
 
 
 def results(*folders: str | Path) -> Results:
-    """Load run folders, or folders of them such as a sweep's. Unfinished runs are left out, with
+    """Load run folders, or folders of them such as a sweep's. Any others are left out, with
     a warning."""
     found: dict[Path, Result] = {}
     for top in (Path(folder).expanduser() for folder in folders):
         if not top.is_dir():
             raise InputError(f"{top} is not a folder.")
-        before = len(found)
+        own = {}
         for path in _run_folders(top):
-            if (RunFolder(path).read_summary() or {}).get("status") == "finished":
-                found.setdefault(path.resolve(), Result(path))
-            else:
-                log.warning("Leaving out %s, which has not finished.", path)
-        if len(found) == before and not any(p.is_relative_to(top.resolve()) for p in found):
+            try:
+                own[path.resolve()] = Result(path)
+            except InputError as error:
+                log.warning("Leaving out a folder: %s", error)
+        if not own:
             raise InputError(f"{top} holds no finished run.")
+        found = found | own
     if not found:
         raise InputError("Name at least one run folder.")
     return Results(found.values())
 
 
 def _run_folders(top: Path) -> Iterator[Path]:
-    for folder, below, files in os.walk(top):
+    seen = set()
+    for folder, below, files in os.walk(top, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            below.clear()
+            continue
+        seen.add(real)
         below[:] = sorted(name for name in below if name != "tensorboard" and name[0] != ".")
         if CONFIG in files and SUMMARY in files:
             yield Path(folder)

@@ -1,5 +1,6 @@
 """A study as its YAML file describes it: problems × methods, how to judge them, what to draw."""
 
+import re
 import shlex
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -48,8 +49,11 @@ class Study:
 
     def overrides(self, problem: str, method: str) -> list[str]:
         panel = self.problems[problem]
+        words = f"{panel.keys} {panel.methods[method]}"
         try:
-            return shlex.split(f"{panel.keys} {panel.methods[method]}")
+            return shlex.split(
+                re.sub(r"(?<==)\[.*?\]", lambda x: "".join(x[0].split()), words, flags=re.DOTALL)
+            )
         except ValueError as error:
             raise InputError(f"Cannot read the keys of {problem}: {method}. {error}.") from None
 
@@ -104,6 +108,10 @@ def _checked(mapping: Any, known: list[str]) -> dict[str, Any]:
         value = [value] if kind is list and isinstance(value, str) else value
         if value is not None and not isinstance(value, kind):
             raise InputError(f"{key} must be {words}, but is {value!r}.")
+        for name in (
+            (name for name in value or () if type(name) not in (str, int)) if kind is dict else ()
+        ):
+            raise InputError(f"YAML reads a name in {key} as {name!r}. Put it in quotes.")
         if value is not None:
             found[key] = {str(k): x for k, x in value.items()} if kind is dict else value
     return found

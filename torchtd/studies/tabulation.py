@@ -2,8 +2,8 @@
 
 import math
 
+from torchtd.experiment.settings import label
 from torchtd.studies.comparison import Comparison, Entry, Interval
-from torchtd.studies.grouping import describe
 
 Table = list[list[str | float | None]]
 
@@ -16,7 +16,7 @@ def best(comparisons: list[Comparison]) -> Table:
     for c in comparisons:
         for method, entries in c.methods.items():
             chosen, entry = c.chosen[method], c.reported[method]
-            setting = describe(chosen.params) or None
+            setting = label(chosen.params) or None
             if chosen.diverged and setting:
                 setting = f"none (fewest diverge with {setting})"
             seeds = f"{len(entry.seeds)}{' fresh' * (method in c.fresh)}"
