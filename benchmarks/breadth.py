@@ -7,7 +7,6 @@ to compiling.
 import multiprocessing
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 import torch
 
@@ -64,8 +63,6 @@ def row(algo):
 if __name__ == "__main__":
     print("| `algo` | 1 run | 100 | 10,000 | 100, wide |\n|---|---|---|---|---|")
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(
-        available_cores(), context, tune_process, max_tasks_per_child=4
-    ) as pool:
-        for line in pool.map(row, sys.argv[1:] or options("algo")):
+    with context.Pool(available_cores(), tune_process, maxtasksperchild=4) as pool:
+        for line in pool.imap(row, sys.argv[1:] or options("algo")):
             print(line, flush=True)

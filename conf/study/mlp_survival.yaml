@@ -11,7 +11,7 @@ problems:
       TDRC: algo=tdrc
       ETD: algo=etd
   Collision:
-    keys: env=collision steps=20000 eval_every=200 metrics=[rmsve] optim.lr=[0.0003,0.001,0.003,0.01,0.03]
+    keys: env=collision steps=20000 eval_every=200 metrics=[rmsve] optim.lr=[0.001,0.003,0.01,0.03,0.1]
     methods: *prediction
   spiral:
     keys: env=spiral updates=expected steps=100000 eval_every=1000 metrics=[rmsve]
@@ -23,6 +23,7 @@ problems:
       TDC: algo=tdc
   CartPole:
     keys: env=cartpole
+    score: final
     methods:
       DQN: algo=dqn
       QRC: algo=qrc

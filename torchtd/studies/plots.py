@@ -15,6 +15,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from torchtd.exact.mdp import Array
 from torchtd.experiment.folder import write_atomically
+from torchtd.experiment.metrics import RATIOS_OF_TOTALS
 from torchtd.palette import COLOURS, MARKERS
 from torchtd.studies.comparison import Comparison, Entry, Interval
 
@@ -90,11 +91,22 @@ def learning_curves(comparisons: list[Comparison]) -> Figure:
         for method, entry, look in _lines(comparisons, c):
             shown = np.unique(np.linspace(0, len(entry.step) - 1, _MOST_POINTS).round().astype(int))
             interval = Interval.of(c.metric, entry.curves(c.metric)[:, shown])
-            _band(own, entry.step[shown], interval, method, look)
             all_means.append(interval.mean)
+            if entry.diverged and c.sign > 0:  # Let the line leave by the top, and not just end.
+                blown = np.nan_to_num(interval.mean, nan=np.inf).clip(max=_LARGEST / 2)
+                interval = Interval(
+                    blown if c.metric not in RATIOS_OF_TOTALS else interval.mean, np.nan * blown
+                )
+            _band(own, entry.step[shown], interval, method, look)
             sound += [] if entry.diverged else [interval.mean]
         _note_divergence(own, c)
-        _fit(own, np.concatenate(all_means), np.concatenate(sound or all_means))
+        if c.sign > 0:
+            _fit(
+                own,
+                np.concatenate(all_means),
+                np.concatenate(sound or all_means),
+                len(sound) < len(all_means),
+            )
         own.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
         own.xaxis.set_major_formatter(EngFormatter(sep=""))
         own.set(title=plain(c.problem), xlabel=c.unit, ylabel=_name(c.metric))
@@ -121,7 +133,7 @@ def sensitivity(comparisons: list[Comparison]) -> Figure | None:
             interval = Interval(
                 *np.where(diverged, np.nan, np.transpose([*map(c.interval, entries)]))
             )
-            marker = MARKERS[COLOURS.index(look["color"])]
+            marker = MARKERS[(rank + 3 * (rank // len(MARKERS))) % len(MARKERS)]
             _band(own, sizes, interval, method, look | {"marker": marker, "markersize": 3.5})
             top = np.full(diverged.sum(), 0.98 - 0.03 * rank)
             own.plot(
@@ -133,7 +145,8 @@ def sensitivity(comparisons: list[Comparison]) -> Figure | None:
                 transform=own.get_xaxis_transform(),
             )
             means.append(interval.mean)
-        _fit(own, np.concatenate(means), np.concatenate(means))
+        if c.sign > 0:
+            _fit(own, np.concatenate(means), np.concatenate(means))
         own.set_xscale("log", base=2)
         own.set(title=plain(c.problem), xlabel="step size α", ylabel=f"{c.score} {_name(c.metric)}")
     legend(figure)
@@ -165,13 +178,19 @@ def _note_divergence(axes: Axes, c: Comparison) -> None:
     note.set(ha="right", va="top", fontsize=7, in_layout=False)
 
 
-def _fit(axes: Axes, values: Array, sound: Array) -> None:
-    """A logarithmic axis for positive values that span much. One that has diverged may leave the
+def _fit(axes: Axes, values: Array, sound: Array, diverged: bool = False) -> None:
+    """A logarithmic axis for errors that span much. One that has diverged may leave the
     top, so that the others stay readable."""
     values, sound = (x[abs(x) < _LARGEST] for x in (values, sound))
-    if len(sound) and values.min() > 0 and values.max() > 20 * values.min():
-        low, high = max(values.min(), sound.max() * 1e-9), min(values.max(), 1e3 * sound.max())
-        axes.set(yscale="log", ylim=(low / 1.5, high * 1.5))
+    if not len(sound):
+        return
+    low, high = values.min(), min(values.max(), 1e3 * sound.max())
+    if low > 0 and (diverged or high > 20 * low):
+        axes.set(
+            yscale="log", ylim=(max(low, sound.max() * 1e-9) / 1.5, high * (4 if diverged else 1.5))
+        )
+    elif diverged:
+        axes.set_ylim(low, high + 1)
 
 
 def _name(metric: str) -> str:

@@ -83,7 +83,11 @@ def geometry(comparisons: list[Comparison]) -> Drawing:
     for name, values in points.items():
         space.plot(*np.transpose([at(values), at(analysis.projection @ values)]), ":", color="0.4")
         space.plot(*at(values), ".", color="black")
-        space.text(*at(values), f"  {_typeset(name)}", va="bottom")
+        space.text(
+            *at(values),
+            f"  {_typeset(name)}",
+            va="bottom" if "Π" not in name and name != "v_w" else "top",
+        )
     space.set(
         title="Three states' values, above the plane of two features",
         xticks=[],
