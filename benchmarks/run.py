@@ -62,7 +62,8 @@ def script(name, *arguments):
 
 
 def race(study, words, runs, steps, metric, has_learned, *rival_options):
-    """Ours beside JAX. Both must have learned, by the final RMSVE or the mean episode length."""
+    """Ours beside JAX. Both must have learned, by the final RMSVE or the mean episode length.
+    The rivals play no greedy episodes, so ours do not either."""
     ours, long = rate(words, runs, steps)
     figure = long.summary["settings"][0]["final" if metric == "rmsve" else "average"][metric][
         "mean"
@@ -82,16 +83,20 @@ def baird():
 
 
 def tiles():
-    words = "algo=sarsa env=mountain_car"
+    words = "algo=sarsa env=mountain_car eval.episodes=0"
     race("tiles", words, 128, 1_000_000, "episode_length", lambda length: length < 140)
 
 
 def deep():
-    race("deep", DEEP, 32, 15_000, "episode_length", lambda length: length > 50)
+    race(
+        "deep", f"{DEEP} eval.episodes=0", 32, 15_000, "episode_length", lambda length: length > 50
+    )
 
 
 def one_run():
-    ours = race("deep", DEEP, 1, 150_000, "episode_length", lambda length: length > 50)
+    ours = race(
+        "deep", f"{DEEP} eval.episodes=0", 1, 150_000, "episode_length", lambda length: length > 50
+    )
     (theirs,) = script("sb3_cartpole.py")
     print(f"  Stable-Baselines3's DQN: {theirs:,.0f} steps/s, {ours / theirs:.0f}×")
     (ours, _), (theirs, _) = rate("algo=tdc env=baird", 1, 20_000_000), script("numpy_baird.py")
@@ -105,7 +110,15 @@ def gpu():
         print("No GPU: skipped.")
         return
     print(torch.cuda.get_device_name())
-    race("deep", f"{DEEP} device=cuda", 4096, 15_000, "episode_length", lambda x: x > 50, "gpu")
+    race(
+        "deep",
+        f"{DEEP} eval.episodes=0 device=cuda",
+        4096,
+        15_000,
+        "episode_length",
+        lambda x: x > 50,
+        "gpu",
+    )
 
 
 def own_loop():
@@ -113,12 +126,19 @@ def own_loop():
 
 
 def start():
-    """A command of one step, which also writes its folder and exits."""
+    def seconds(words, cache):
+        with tempfile.TemporaryDirectory() as out:
+            line = [sys.executable, HERE / "first_step.py", *words.split(), f"out={out}"]
+            began, environment = time.perf_counter(), os.environ | {"TORCHTD_CACHE": cache}
+            subprocess.run(line, env=environment, check=True, capture_output=True)
+            return time.perf_counter() - began
+
     for words in ("algo=tdc env=baird", "algo=sarsa env=mountain_car", DEEP):
-        words += " num_seeds=32 steps=1 engine=compiled"
         with tempfile.TemporaryDirectory() as cache:
-            cold, *warm = (train(words, TORCHTD_CACHE=cache).seconds for _ in range(4))
-        print(f"{words}: {min(warm):.1f} s, and {cold - min(warm):.0f} s more to compile")
+            cold, *warm = (
+                seconds(f"{words} num_seeds=32 engine=compiled", cache) for _ in range(4)
+            )
+        print(f"{words}: first step at {min(warm):.1f} s, {cold - min(warm):.0f} s more to compile")
 
 
 def scale():

@@ -10,6 +10,8 @@ algo:
 env:
   gamma: 0.99
   time_limit: 0
+eval:
+  max_steps: 500
 features:
   name: own
 net:
