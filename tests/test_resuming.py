@@ -255,8 +255,8 @@ def test_kill_9_loses_nothing(train, tmp_path):
     "words",
     [
         "algo=tdrc env=collision algo.lam=0.9 algo.emphasis=true num_seeds=300 chunk_runs=100 "
-        "steps=3e6 eval_every=1e4 optim.lr=0.001",
-        "algo=dqn env=cartpole num_seeds=4 steps=2e5 eval_every=2000 algo.replay=5000",
+        "steps=5e6 eval_every=1e4 optim.lr=0.001",
+        "algo=dqn env=cartpole num_seeds=4 steps=3e5 eval_every=3000 algo.replay=5000",
     ],
 )
 def test_thirty_kills_of_compiled_runs_lose_nothing(train, tmp_path, words):
