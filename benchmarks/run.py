@@ -99,7 +99,10 @@ def one_run():
     )
     (theirs,) = script("sb3_cartpole.py")
     print(f"  Stable-Baselines3's DQN: {theirs:,.0f} steps/s, {ours / theirs:.0f}×")
-    (ours, _), (theirs, _) = rate("algo=tdc env=baird", 1, 20_000_000), script("numpy_baird.py")
+    ours, long = rate("algo=tdc env=baird", 1, 20_000_000)
+    theirs, error = script("numpy_baird.py")
+    if not max(error, long.summary["settings"][0]["final"]["rmsve"]["mean"]) < 5:  # From 5.3.
+        raise SystemExit("baird, one run: one side did not learn")
     print(f"baird, one run: {ours:,.0f} steps/s, NumPy {theirs:,.0f}, {ours / theirs:.0f}×")
 
 

@@ -55,7 +55,7 @@ class Runs:
     """Runs of one program. `state` and `given` are trees with the runs along the first axis.
 
     Attributes:
-        engine: what is in use, after any fallback. It reproduces these runs bit for bit.
+        engine: what is in use, after any fallback. On a CPU it reproduces them bit for bit.
     """
 
     _blocks: list[list[Tensor]]

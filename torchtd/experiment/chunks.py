@@ -32,10 +32,13 @@ class Chunk:
 
 
 def runs_that_fit(bytes_per_run: float, config: Config) -> int:
-    """Those of 2 GB, or one for each worker if that is more. Never over half of the memory."""
-    room = int(0.5 * total_memory(config["device"]) / bytes_per_run)
+    """Those of 2 GB, or one for each worker if that is more; on a GPU, a quarter of its memory.
+    Never over half of the host's."""
+    room = int(0.5 * total_memory("cpu") / bytes_per_run)
     usual = max(int(_USUAL_BYTES / bytes_per_run), config["workers"])
-    return max(room if config["device"] == "cuda" else min(usual, room), 1)
+    if config["device"] == "cuda":  # Warming up and tuning kernels copy the state twice more.
+        usual = int(0.25 * total_memory("cuda") / bytes_per_run)
+    return max(min(usual, room), 1)
 
 
 def divide(batches: list[list[int]], seeds: range, most: int) -> list[Chunk]:

@@ -52,7 +52,8 @@ def resolve(config: Config, stored: Config | None = None) -> Config:
     if config["seed"] + config["num_seeds"] - 1 > MAX_COUNTER:
         raise InputError(f"seed + num_seeds must be at most {MAX_COUNTER + 1:,}.")
     if config["device"] == "cuda" and not torch.cuda.is_available():
-        raise InputError("device=cuda, but torch finds no CUDA GPU. Use device=cpu.")
+        advice = "This run began on one, and needs one to go on." if stored else "Use device=cpu."
+        raise InputError(f"device=cuda, but torch finds no CUDA GPU. {advice}")
 
     budget = config["steps"] or config["episodes"]
     settings = grid(config)

@@ -136,7 +136,7 @@ class Representation:
         if initial is None and self.mdp and self.mdp.initial_weights is not None:
             initial = self.mdp.initial_weights
             if name == "averager":
-                initial = network.anchors.double().numpy() @ initial
+                initial = network.anchors.double().numpy(force=True) @ initial
         weight = network.double().weight.data
         weight.copy_(torch.as_tensor(0 if initial is None else initial, dtype=torch.float64))
         return network
