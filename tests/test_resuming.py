@@ -137,6 +137,12 @@ def test_chunks_give_the_results_of_one_batch(train, monkeypatch, words, most):
         assert_allclose(*highs, rtol=1e-5)
 
 
+def test_compiled_chunks_give_the_same_bits(train):
+    words = "algo=tdc env=baird engine=compiled steps=50 num_seeds=7"
+    chunked, whole = train(f"{words} chunk_runs=3"), train(words)
+    torch.testing.assert_close(chunked.weights, whole.weights, rtol=0, atol=0)
+
+
 def test_a_grid_too_big_for_memory_is_chunked_and_keeps_its_chunks(train, monkeypatch):
     words = "algo=td steps=2 num_seeds=40 workers=1"
     with monkeypatch.context() as patch:
