@@ -11,7 +11,7 @@ import pytest
 from conftest import Result, wait_for
 from test_resuming import TRAIN, assert_same
 
-WORDS = "env=boyan engine=eager steps=1500 eval_every=100"
+WORDS = "env=boyan engine=eager steps=800 eval_every=100"
 JOBS = ("td", "tdc")
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

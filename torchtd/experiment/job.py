@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import torch
@@ -90,26 +89,24 @@ class Job:
         largest = max(population.count for population in self.populations)
         most = config["chunk_runs"] or min(runs_that_fit(each, config), largest)
         require_memory(min(most, largest) * each, f"{most:,} runs", device=config["device"])
-        self.config, self.chunks = (
-            config | {"chunk_runs": most},
-            divide(self.batches, self.seeds, most),
-        )
+        self.config = config | {"chunk_runs": most}
+        self.chunks = divide(self.batches, self.seeds, most)
+        self._consult_theory()
+        if config["metrics"]:
+            known = {name for population in self.populations for name in population.metric_names()}
+            if missing := [name for name in config["metrics"] if name not in known]:
+                raise unknown("metric", missing[0], known)
+
+    def _consult_theory(self) -> None:
+        """Each setting's forecast and size of values, which are those of all its seeds."""
         self.scales = np.zeros(len(self.settings))
         self.forecasts: list[Forecast | None] = [None] * len(self.settings)
         for batch, population in zip(self.batches, self.populations, strict=True):
             population.prepare(population.settings, self.seeds)
-            self.scales[batch] = getattr(population.meters[0], "scale", 0)
-            for i, forecast in zip(
-                batch, getattr(population.meters[0], "forecasts", ()), strict=False
-            ):
+            errors = population.meters[0]
+            self.scales[batch] = getattr(errors, "scale", 0)
+            for i, forecast in zip(batch, getattr(errors, "forecasts", ()), strict=False):
                 self.forecasts[i] = forecast
-        names = (
-            [name for p in self.populations for name in p.metric_names()]
-            if config["metrics"]
-            else []
-        )
-        for name in (name for name in config["metrics"] or () if name not in names):
-            raise unknown("metric", name, set(names))
 
     def run(self, folder: RunFolder, given: Iterable[str], quiet: bool) -> None:
         self.folder = folder
@@ -118,11 +115,7 @@ class Job:
                 self.populations[chunk.batch].require_fit(saved["runs"])
         announce(self.settings, self.forecasts, given)
         if len(self.chunks) > len(self.batches):
-            log.info(
-                "Training in %d chunks of up to %d runs.",
-                len(self.chunks),
-                self.config["chunk_runs"],
-            )
+            log.info("Training in %d chunks, to fit in memory.", len(self.chunks))
         # In this order, no crash leaves a finished summary beside a config that has grown.
         if folder.read_config():
             log.info("Resuming from the checkpoint in %s.", folder.path)
@@ -130,14 +123,11 @@ class Job:
         folder.write_config(self.config | {"out": str(folder.path)})
         folder.write_summary({"status": "running"})
         self.board = Board(folder.path / EVENTS, self.settings, self.points)
-        total = len(self.chunks) * int(self.points[-1])
+        total, unit = len(self.chunks) * int(self.points[-1]), f" {self.unit}"
         try:
-            with tqdm(
-                total=total, unit=f" {self.unit}", unit_scale=True, disable=quiet or None
-            ) as bar:
-                self.bar = bar
+            with tqdm(total=total, unit=unit, unit_scale=True, disable=quiet or None) as self.bar:
                 for done, chunk in enumerate(self.chunks):
-                    self.done = done
+                    self.bar.update(done * int(self.points[-1]) - self.bar.n)
                     self._complete(chunk)
         except Interrupted:
             folder.write_summary({"status": "interrupted"})
@@ -150,14 +140,11 @@ class Job:
         if saved:
             history.restore(saved["history"])
         if not history.complete:
-            engine: dict[str, Any] = {"compiled": self.config["engine"] == "compiled"}
-            engine = (
-                saved["runs"]["engine"] if saved else engine | {"block": self.config["block_runs"]}
-            )
+            compiled, block = self.config["engine"] == "compiled", self.config["block_runs"]
+            engine = saved["runs"]["engine"] if saved else {"compiled": compiled, "block": block}
+            engine = Engine(workers=self.config["workers"], **engine)
             population.prepare([self.settings[i] for i in chunk.settings], chunk.seeds)
-            population.start(
-                Engine(workers=self.config["workers"], **engine), saved and saved["runs"]
-            )
+            population.start(engine, saved and saved["runs"])
             del saved
             with signals.noting() as self.received:
                 self._train(chunk, history, population)
@@ -168,7 +155,7 @@ class Job:
 
     def _train(self, chunk: Chunk, history: History, population: Population) -> None:
         self.saved_at = self.logged_at = time.monotonic()
-        stride, before = 1, self.done * int(self.points[-1])
+        stride, before = 1, self.bar.n
         for point in self.points[history.length :].tolist():
             reached = point == 0
             while not reached:

@@ -118,16 +118,9 @@ def _beside(
     rows: tabulation.Table = [["", "ours", "published"]]
     for name in values | study.published:
         theirs = study.published.get(name)
-        digits = (
-            max(len(str(theirs).lstrip("-0.").replace(".", "")), 4)
-            if isinstance(theirs, float)
-            else 4
-        )
-        rows.append(
-            [
-                name,
-                Precise(ours[name], digits),
-                Precise(theirs, digits) if isinstance(theirs, float) else theirs,
-            ]
-        )
+        digits = 4
+        if isinstance(theirs, float):  # Show ours to as many digits as were published.
+            digits = max(len(str(theirs).lstrip("-0.").replace(".", "")), digits)
+            theirs = Precise(theirs, digits)
+        rows.append([name, Precise(ours[name], digits), theirs])
     return rows

@@ -108,10 +108,8 @@ def _checked(mapping: Any, known: list[str]) -> dict[str, Any]:
         value = [value] if kind is list and isinstance(value, str) else value
         if value is not None and not isinstance(value, kind):
             raise InputError(f"{key} must be {words}, but is {value!r}.")
-        for name in (
-            (name for name in value or () if type(name) not in (str, int)) if kind is dict else ()
-        ):
-            raise InputError(f"YAML reads a name in {key} as {name!r}. Put it in quotes.")
+        if isinstance(value, dict) and (odd := [x for x in value if type(x) not in (str, int)]):
+            raise InputError(f"YAML reads a name in {key} as {odd[0]!r}. Put it in quotes.")
         if value is not None:
             found[key] = {str(k): x for k, x in value.items()} if kind is dict else value
     return found
