@@ -36,3 +36,17 @@ class Frozen(nn.Module):
 
     def forward(self, obs):
         return self.head(self.frozen(obs @ self.mix).cos())
+
+
+class Inverting(nn.Module):
+    """Uses an operator that compiled code has to call through torch."""
+
+    def __init__(self, obs_shape, num_outputs):
+        super().__init__()
+        self.mix, self.head = (
+            nn.Parameter(torch.eye(obs_shape[0])),
+            nn.Linear(obs_shape[0], num_outputs),
+        )
+
+    def forward(self, obs):
+        return self.head(obs @ torch.linalg.inv(self.mix))

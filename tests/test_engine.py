@@ -146,6 +146,7 @@ def test_a_budget_in_episodes_stops_each_run_at_its_own_step(train):
         "algo=dqn env=cartpole net.hidden=[8] num_seeds=3 algo.n=2 algo.replay=20 "
         "algo.learning_starts=5 algo.target_every=7 algo.explore_steps=40 eval.max_steps=20",
         "algo=q_learning env=maze num_seeds=3 episodes=3",
+        "algo=td env=boyan net=custom net._target_=networks.Inverting optim.lr=1e-4",
         # Here part of the state is the same in every run.
         "algo=greedy_gq env=baird num_seeds=4",
         # Here the observation and the state are one tensor, carried twice.

@@ -117,7 +117,7 @@ def _options(scratch: str, in_lanes: bool, checked: bool) -> dict[str, Any]:
         "cpp_wrapper": True,
         "graph_partition": False,
         "aot_inductor.package": True,
-        "aot_inductor.output_path": str(Path(scratch, "loop.so")),
+        "aot_inductor.output_path": scratch,
         # Less time in the C++ compiler. The wrapper only calls the kernels.
         "aot_inductor.compile_wrapper_opt_level": "Og",
         "aot_inductor.enable_line_tables": False,
