@@ -1,15 +1,14 @@
 """Logs as people save them, and the two commands."""
 
 import json
+import sys
 
 import gymnasium as gym
-import minari
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from logs import simulate
-from minari.data_collector import EpisodeBuffer
 
 import torchtd
 from torchtd import evaluate as evaluate_command
@@ -106,6 +105,11 @@ def test_other_encodings_are_named(read):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_minari_probabilities_come_from_infos_or_a_policy(tmp_path, monkeypatch):
+    if sys.version_info >= (3, 15):
+        pytest.importorskip("h5py", reason="h5py has no build for this Python")
+    import minari
+    from minari.data_collector import EpisodeBuffer
+
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     log, buffers = pl.DataFrame(simulate(12, 0)), {"with": [], "without": []}
     for (i,), rows in log.group_by("episode", maintain_order=True):

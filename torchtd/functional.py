@@ -1,15 +1,13 @@
 """Small tensor and module operations that torch lacks."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-Scalar = float | Tensor
+type Scalar = float | Tensor
 """A hyperparameter. The engine passes tensors, so that each run can have its own value."""
-
-Result = TypeVar("Result")
 
 
 def times(x: Tensor, *factors: Tensor | None) -> Tensor:
@@ -44,7 +42,7 @@ class _Scope(nn.Module):
         return function(*args)
 
 
-def call_with(
+def call_with[Result](
     module: nn.Module, tensors: dict[str, Tensor], function: Callable[..., Result], *args: Any
 ) -> Result:
     """Call `function(*args)` while `module` holds `tensors` in place of its own."""

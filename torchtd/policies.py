@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchtd.functional import Scalar
 
-Policy = Callable[[Tensor], Tensor]
+type Policy = Callable[[Tensor], Tensor]
 
 
 def greedy(q: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Callable, Sequence
 
-Rows = Sequence[Sequence[str | float | None]]
+type Rows = Sequence[Sequence[str | float | None]]
 
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 _GREEK_NAMES = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho

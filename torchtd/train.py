@@ -43,6 +43,7 @@ def help_text() -> str:
 
 def job(nested: dict[str, Any]) -> None:
     from hydra.core.hydra_config import HydraConfig
+    from omegaconf import OmegaConf
 
     from torchtd.experiment.closing import closing_text
     from torchtd.experiment.folder import folder_name
@@ -54,7 +55,8 @@ def job(nested: dict[str, Any]) -> None:
     sweeps = hydra.mode and hydra.mode.name == "MULTIRUN"
     if sweeps:
         follow_sweep()
-        config["out"] = str(Path(hydra.sweep.dir, folder_name(hydra.job.override_dirname)))
+        name = OmegaConf.create({"name": "${hydra_override_dirname:}"}).name
+        config["out"] = str(Path(hydra.sweep.dir, folder_name(name)))
     given = [override.partition("=")[0].lstrip("+") for override in hydra.overrides.task]
     try:
         print(closing_text(train(config, given)))

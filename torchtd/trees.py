@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-Tree = dict[str, Any]
+type Tree = dict[str, Any]
 
 
 class Write(NamedTuple):

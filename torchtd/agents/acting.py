@@ -13,7 +13,7 @@ from torchtd.policies import sample
 from torchtd.transition import Transition
 from torchtd.trees import Tree
 
-ActingPolicy = Callable[[Tensor, Tensor], Tensor]
+type ActingPolicy = Callable[[Tensor, Tensor], Tensor]
 """From a batch of raw observations and their action values to probabilities."""
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torchtd.transition import Transition
 from torchtd.trees import Tree
 
-Values = Callable[[Tensor], Tensor]
+type Values = Callable[[Tensor], Tensor]
 """The run's current network, from a batch of observations to its outputs."""
 
 

@@ -11,7 +11,7 @@ from torchtd.agents.source import Moment, Source
 from torchtd.engine import Program
 from torchtd.trees import Tree
 
-Assemble = Callable[[Tree, Tensor], tuple[Source, Learner]]
+type Assemble = Callable[[Tree, Tensor], tuple[Source, Learner]]
 """Builds a run's parts from its hyperparameters, and its step for those with a schedule."""
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torchtd.engine.streams import uniforms
 from torchtd.trees import Tree, Write, choose, leaves, rebuild, tree_map
 
-Noise = dict[str, Tensor]
+type Noise = dict[str, Tensor]
 
 
 @dataclass(frozen=True)

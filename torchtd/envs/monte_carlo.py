@@ -7,7 +7,7 @@ import numpy as np
 
 from torchtd.exact import MDP, Outcomes
 
-Hand = tuple[int, bool]
+type Hand = tuple[int, bool]
 """The total, and whether an ace counts as 11 in it."""
 
 _CARDS = {card: (4 if card == 10 else 1) / 13 for card in range(1, 11)}
@@ -38,7 +38,8 @@ def blackjack(gamma: float = 1.0) -> MDP:
     rows: list[tuple[int, int, float, int | None, float]] = []
     for state, hand in enumerate(hands):
         for total, chance in _dealer_totals((2, False)).items():
-            rows.append((state, 0, chance, None, 1 if total == _BUST else np.sign(hand[0] - total)))
+            won = 1 if total == _BUST else int(np.sign(hand[0] - total))
+            rows.append((state, 0, chance, None, won))
         for card, chance in _CARDS.items():
             bust = (after := _hit(hand, card))[0] == _BUST
             rows.append((state, 1, chance, None if bust else hands.index(after), -bust))

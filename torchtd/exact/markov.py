@@ -8,7 +8,7 @@ from scipy.sparse import csgraph, linalg
 
 from torchtd.exact.mdp import Array
 
-Matrix = Any  # A SciPy sparse array.
+type Matrix = Any  # A SciPy sparse array.
 
 _DENSE_UP_TO = 1500
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from torchtd.errors import InputError
 
-Array = NDArray[Any]
+type Array = NDArray[Any]
 TOLERANCE = 1e-6
 
 
@@ -144,11 +144,11 @@ class MDP:
             behavior = available / available.sum(1, keepdims=True)
         b = _policy("behaviour", behavior, shape, states)
         pi = b if target is None else _policy("target", target, shape, states)
-        for s, a in np.argwhere((b > 0) & ~available)[:1]:
+        for s, a in np.argwhere((b > 0) & ~available)[:1].tolist():
             raise InputError(
                 f"the transitions of state {states[s]}, action {actions[a]} sum to 0, not 1"
             )
-        for s, a in np.argwhere((pi > 0) & (b == 0))[:1]:
+        for s, a in np.argwhere((pi > 0) & (b == 0))[:1].tolist():
             raise InputError(
                 f"in state {states[s]} the target policy takes action {actions[a]}, "
                 "which the behaviour policy never does"
@@ -211,7 +211,7 @@ class MDP:
         s, a, s2 = np.nonzero(p)
         reward = np.where(ends[s], 0, r[s, a, s2])
         outcomes = Outcomes(s, a, p[s, a, s2], s2, reward, ends[s2], np.zeros(len(s), bool))
-        defaults = {
+        defaults: dict[str, Any] = {
             "start": ~ends / (~ends).sum(),
             "state_names": [str(i) for i in range(count)],
             "action_names": [str(i) for i in range(actions)],
@@ -228,18 +228,18 @@ def _check_outcomes(outcomes: Outcomes, states: Sequence[str], actions: Sequence
         "a next state that does not exist": (o.next_state < 0) | (o.next_state >= len(states)),
     }
     for fault, where in faults.items():
-        for i in np.flatnonzero(where)[:1]:
+        for i in np.flatnonzero(where)[:1].tolist():
             raise InputError(
                 f"state {states[o.state[i]]}, action {actions[o.action[i]]} has {fault}"
             )
     totals = np.zeros((len(states), len(actions)))
     np.add.at(totals, (o.state, o.action), o.prob)
-    for s, a in np.argwhere((totals > 0) & (abs(totals - 1) > TOLERANCE))[:1]:
+    for s, a in np.argwhere((totals > 0) & (abs(totals - 1) > TOLERANCE))[:1].tolist():
         raise InputError(
             f"the transitions of state {states[s]}, action {actions[a]} sum to "
             f"{totals[s, a]:.8g}, not 1"
         )
-    for s in np.flatnonzero(~totals.any(1))[:1]:
+    for s in np.flatnonzero(~totals.any(1))[:1].tolist():
         raise InputError(f"state {states[s]} has no transitions")
     return totals
 
@@ -254,8 +254,8 @@ def _array(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:
     if array.ndim != len(shape) or not array.size or any(n not in (-1, m) for n, m in sizes):
         wanted = ", ".join("any" if n < 0 else str(n) for n in shape)
         raise InputError(f"{name} must have shape [{wanted}], not {list(array.shape)}")
-    for index in np.argwhere(~np.isfinite(array))[:1]:
-        raise InputError(f"{name} is not finite at {index.tolist()}")
+    for index in np.argwhere(~np.isfinite(array))[:1].tolist():
+        raise InputError(f"{name} is not finite at {index}")
     return array
 
 
@@ -270,7 +270,7 @@ def _policy(name: str, values: ArrayLike, shape: tuple[int, int], states: Sequen
     one_row = np.array(values, object).ndim == 1
     p = np.broadcast_to(_array(f"the {name} policy", values, shape[one_row:]), shape)
     totals: Array = p.sum(1, keepdims=True)
-    for s in np.flatnonzero((p < 0).any(1) | (abs(totals[:, 0] - 1) > TOLERANCE))[:1]:
+    for s in np.flatnonzero((p < 0).any(1) | (abs(totals[:, 0] - 1) > TOLERANCE))[:1].tolist():
         raise InputError(
             f"the {name} policy in state {states[s]} is {p[s].tolist()}: "
             "these must be probabilities that sum to 1"

@@ -15,7 +15,7 @@ from torchtd.experiment.settings import Setting
 from torchtd.features import Lookup
 from torchtd.trees import Tree
 
-FixedPolicy = Callable[[Tensor], Tensor]
+type FixedPolicy = Callable[[Tensor], Tensor]
 """From a batch of raw observations to probabilities."""
 
 

@@ -3,7 +3,6 @@
 Nothing here imports torch, so that help and misspellings are answered at once.
 """
 
-import atexit
 import gc
 import logging
 import os
@@ -99,7 +98,7 @@ def run_hydra(file: Path, arguments: list[str], job: Callable[[Any], None]) -> N
 
     failures: list[Exception] = []
 
-    @hydra.main(str(file.parent), file.stem, version_base="1.3")
+    @hydra.main(str(file.parent), file.stem)
     def compose_and_run(config: DictConfig) -> None:
         show_log()
         try:
@@ -164,7 +163,6 @@ def tune_process() -> None:
     """Importing and tracing make millions of objects that last, which Python's collector would
     search again and again. And NumPy's idle threads would spin on the cores that train."""
     gc.set_threshold(1_000_000)
-    atexit.register(gc.freeze)
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 

@@ -14,7 +14,7 @@ from torchtd.experiment.settings import Setting
 from torchtd.functional import trainable
 from torchtd.trees import Tree
 
-Meter = Callable[[Tree, Runs], dict[str, Array]]
+type Meter = Callable[[Tree, Runs], dict[str, Array]]
 """From the runs and their value networks' weights to metrics, each `[runs]`."""
 
 FEW_WEIGHTS = 16

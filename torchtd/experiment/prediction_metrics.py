@@ -40,7 +40,7 @@ class Errors:
         if len(passing):
             log.warning(
                 "Note: the behaviour leaves state %s for good, so errors there have no weight.",
-                chain.mdp.state_names[passing[0]],
+                chain.mdp.state_names[int(passing[0])],
             )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from torchtd.errors import InputError
 from torchtd.experiment.keys import KEYS, makes_grid
 
-Config = dict[str, Any]
+type Config = dict[str, Any]
 MAX_SETTINGS = 100_000
 
 

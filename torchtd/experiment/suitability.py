@@ -27,7 +27,7 @@ def _with_problem(s: Setting, problem: Problem) -> Iterator[str]:
     if problem.control and problem.spaces.num_actions < 2:
         yield "it learns action values, and this problem has no choice of actions"
     if problem.control and mdp:
-        for state, action in np.argwhere(~mdp.offered):
+        for state, action in np.argwhere(~mdp.offered).tolist():
             yield (
                 f"control needs every action in every state, and state {mdp.state_names[state]} "
                 f"lacks {mdp.action_names[action]}"

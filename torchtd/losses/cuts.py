@@ -11,7 +11,7 @@ from torch import Tensor
 from torchtd.functional import Scalar, times
 from torchtd.transition import Transition
 
-Cut = Callable[[Scalar, Transition], Tensor]
+type Cut = Callable[[Scalar, Transition], Tensor]
 
 
 def uncorrected(lam: Scalar, batch: Transition) -> Tensor:

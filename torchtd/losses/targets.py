@@ -9,7 +9,7 @@ from torch import Tensor
 from torchtd.policies import Policy, greedy
 from torchtd.transition import Successor, Transition
 
-Step = Transition | Successor
+type Step = Transition | Successor
 
 
 class Target:

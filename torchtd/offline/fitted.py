@@ -31,7 +31,7 @@ NETS = ("tabular", "linear", "mlp", "conv")
 _MOST_CELLS_BY_DEFAULT, _MOST_CELLS_TO_SOLVE = 1000, 4000
 _ROWS_AT_ONCE = 2**14
 
-Values = Callable[[int, Array], Array]
+type Values = Callable[[int, Array], Array]
 """From a fit's number and some of the log's rows to their action values."""
 
 

@@ -14,7 +14,7 @@ from torchtd.errors import InputError, headline
 from torchtd.exact.mdp import Array
 from torchtd.offline.table import Table
 
-Policy = Callable[[Tensor], Any]
+type Policy = Callable[[Tensor], Any]
 """From observations `[B, d]`, flattened and in float32, to probabilities `[B, actions]`."""
 
 _POLICY_ROWS = 2**15

@@ -17,7 +17,7 @@ COLUMNS = (
     *("episode", "reward", "behavior_prob", "target_prob"),
     *("step", "action", "obs", "terminated", "truncated"),
 )
-Renames = Mapping[str, str | Sequence[str] | None]
+type Renames = Mapping[str, str | Sequence[str] | None]
 
 _ROW = " row"  # No name begins with a space once it is normalised.
 _HEADER_WITHIN = 100

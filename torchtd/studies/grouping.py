@@ -12,7 +12,7 @@ from torchtd.experiment.settings import Config, label
 from torchtd.studies.comparison import Entry
 from torchtd.studies.stored import Result
 
-Methods = dict[str, list[Entry]]
+type Methods = dict[str, list[Entry]]
 
 _OF_PROBLEMS = ("env.", "steps", "episodes")
 _OF_METHODS = ("algo.", "net.", "features.", "optim.", "updates", "dtype", "eval.", "divergence.")

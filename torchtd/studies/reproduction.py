@@ -19,7 +19,7 @@ from torchtd.studies.stored import Result
 from torchtd.studies.study import Study
 from torchtd.tables import Precise, aligned
 
-Drawing = tuple[Figure, dict[str, float]]
+type Drawing = tuple[Figure, dict[str, float]]
 """What a study's own function returns: its figure, and the values that it shows, by name."""
 
 

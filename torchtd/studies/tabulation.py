@@ -5,7 +5,7 @@ import math
 from torchtd.experiment.settings import label
 from torchtd.studies.comparison import Comparison, Entry, Interval
 
-Table = list[list[str | float | None]]
+type Table = list[list[str | float | None]]
 
 
 def best(comparisons: list[Comparison]) -> Table:
