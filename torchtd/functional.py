@@ -1,6 +1,8 @@
 """Small tensor and module operations that torch lacks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -45,7 +47,43 @@ class _Scope(nn.Module):
 def call_with[Result](
     module: nn.Module, tensors: dict[str, Tensor], function: Callable[..., Result], *args: Any
 ) -> Result:
-    """Call `function(*args)` while `module` holds `tensors` in place of its own."""
-    scoped = {f"module.{name}": tensor for name, tensor in tensors.items()}
-    result: Result = torch.func.functional_call(_Scope(module), scoped, (function, *args))
-    return result
+    """Call `function(*args)` while `module` holds `tensors` in place of its own.
+
+    A tensor that several layers share is replaced in all of them.
+    """
+    # Each layer is visited once. Torch's own tying would swap a layer that has two names twice,
+    # and leave it holding the replacement.
+    held = {
+        name: tensor
+        for prefix, layer in module.named_modules()
+        for members in (layer.named_parameters, layer.named_buffers)
+        for name, tensor in members(prefix, recurse=False, remove_duplicate=False)
+    }
+    replacing = {
+        id(held[name] if name in held else attrgetter(name)(module)): tensor
+        for name, tensor in tensors.items()
+    }
+    scoped = {
+        f"module.{name}": tensors.get(name, replacing[id(own)])
+        for name, own in held.items()
+        if id(own) in replacing
+    }
+    return torch.func.functional_call(_Scope(module), scoped, (function, *args), tie_weights=False)
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Evaluation mode, which turns off dropout, for the length of the block."""
+    training = [layer for layer in module.modules() if layer.training]
+    for layer in training:
+        layer.training = False
+    try:
+        yield
+    finally:
+        for layer in training:
+            layer.training = True
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x`, in float32 if it is in half precision."""
+    return x.float() if x.dtype in (torch.bfloat16, torch.float16) else x

@@ -1,4 +1,7 @@
-"""Policies over action values: functions from `[..., actions]` to probabilities."""
+"""Policies over action values: functions from `[..., actions]` to probabilities.
+
+An action whose value is −∞ is not allowed, and gets no probability.
+"""
 
 from collections.abc import Callable
 
@@ -17,17 +20,37 @@ def greedy(q: Tensor) -> Tensor:
 
 
 def epsilon_greedy(q: Tensor, epsilon: Scalar) -> Tensor:
-    """Greedy, but uniform over all actions with probability ε.
+    """Greedy, but uniform over the allowed actions with probability ε.
 
     >>> epsilon_greedy(torch.tensor([1.0, 1.0, 0.0]), 0.3)
     tensor([0.4500, 0.4500, 0.1000])
     """
-    return (1 - epsilon) * greedy(q) + epsilon / q.shape[-1]
+    allowed = (q != -torch.inf).to(q.dtype)
+    return (1 - epsilon) * greedy(q) + epsilon * allowed / allowed.sum(-1, keepdim=True)
 
 
 def softmax(q: Tensor, temperature: Scalar) -> Tensor:
     """Probabilities proportional to exp(q / temperature)."""
     return torch.softmax(q / temperature, -1)
+
+
+def masked(q: Tensor, mask: Tensor | None) -> Tensor:
+    """The action values, with −∞ for each action that `mask` does not allow."""
+    return q if mask is None else torch.where(mask != 0, q, -torch.inf)
+
+
+def restricted(probabilities: Tensor, mask: Tensor | None) -> Tensor:
+    """A policy among the allowed actions alone; uniform, if it would take none of them.
+
+    >>> restricted(torch.tensor([0.1, 0.3, 0.6]), torch.tensor([True, True, False]))
+    tensor([0.2500, 0.7500, 0.0000])
+    """
+    if mask is None:
+        return probabilities
+    allowed = (mask != 0).to(probabilities.dtype)
+    kept = probabilities * allowed
+    kept = torch.where(kept.sum(-1, keepdim=True) > 0, kept, allowed)
+    return kept / kept.sum(-1, keepdim=True)
 
 
 def sample(probabilities: Tensor, uniform: Tensor) -> Tensor:

@@ -1,8 +1,9 @@
 """The batch that every loss reads."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 
@@ -19,6 +20,7 @@ class Successor(NamedTuple):
     next_action: Tensor | None = None
     next_rho: Tensor | None = None
     next_policy: Tensor | None = None
+    next_action_mask: Tensor | None = None
 
 
 class Transition(NamedTuple):
@@ -29,7 +31,7 @@ class Transition(NamedTuple):
         reward: R.
         discount: γ, or 0 where the episode terminated. A time limit is not a termination:
             keep γ, and give the episode's final observation as `next_obs`.
-        next_obs: S′, `[B, ...]`. It must be finite even where `discount` is 0.
+        next_obs: S′, `[B, ...]`. Where `discount` is 0 it is never read, and may be anything.
         rho: π(A|S) / b(A|S). Leave it out on-policy.
         action: A, as an index. Needed for action values.
         next_action: A′, for the Sarsa target.
@@ -42,6 +44,8 @@ class Transition(NamedTuple):
         first: true on an episode's first step, where traces restart. Needed only if
             episodes can be truncated, since `discount` already shows a termination.
         second: another successor, for the residual gradient.
+        action_mask: which actions S allows, `[B, actions]`. Only a replay memory reads it.
+        next_action_mask: which actions S′ allows. The target's policy chooses among these.
     """
 
     obs: Tensor
@@ -59,6 +63,8 @@ class Transition(NamedTuple):
     interest: Tensor | None = None
     first: Tensor | None = None
     second: Successor | None = None
+    action_mask: Tensor | None = None
+    next_action_mask: Tensor | None = None
 
     def tensors(self) -> dict[str, Tensor]:
         """The fields that are set, by name, without `second`."""
@@ -78,6 +84,14 @@ class Transition(NamedTuple):
             obs=function(self.obs), next_obs=function(self.next_obs), second=second
         )
 
+    def without_terminal_states(self) -> "Transition":
+        """Where an episode terminated, S and A stand in for S′ and A′.
+
+        The discount makes their value count for nothing, which it could not do for a NaN.
+        """
+        second = self.second and self.second._replace(**_stand_ins(self.second, self))
+        return self._replace(**_stand_ins(self, self), second=second)
+
     def check(self) -> None:
         """Raise on any shape that would otherwise broadcast into a wrong update."""
         if not isinstance(self.obs, Tensor) or self.obs.dim() == 0 or not self.obs.shape[0]:
@@ -85,6 +99,21 @@ class Transition(NamedTuple):
         _check_fields(self, self.obs.shape, "")
         if self.second is not None:
             _check_fields(self.second, self.obs.shape, "second.")
+
+
+def _stand_ins(step: Transition | Successor, batch: Transition) -> dict[str, Any]:
+    terminated = step.discount == 0
+    fields: dict[str, tuple[Tensor | None, Any]] = {
+        "next_obs": (step.next_obs, batch.obs),
+        "next_action": (step.next_action, 0 if batch.action is None else batch.action),
+        "next_policy": (step.next_policy, 0),
+        "next_action_mask": (step.next_action_mask, True),
+    }
+    return {
+        name: torch.where(terminated.view(-1, *[1] * (x.dim() - 1)), stand_in, x)
+        for name, (x, stand_in) in fields.items()
+        if x is not None
+    }
 
 
 def _check_fields(step: Transition | Successor, obs_shape: tuple[int, ...], prefix: str) -> None:
@@ -97,7 +126,7 @@ def _check_fields(step: Transition | Successor, obs_shape: tuple[int, ...], pref
                 f"{prefix}{name} must be a tensor with one row per sample, not {type(x).__name__}"
             )
         expected = obs_shape if name in ("obs", "next_obs") else rows
-        if name == "next_policy":
+        if name in ("next_policy", "action_mask", "next_action_mask"):
             expected = (*rows, *x.shape[-1:])
         if x.shape != expected:
             raise ValueError(

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from torchtd.agents.source import Moment, Values
-from torchtd.agents.worlds import World
+from torchtd.agents.worlds import Sight, World
 from torchtd.functional import Scalar
-from torchtd.policies import sample
+from torchtd.policies import masked, restricted, sample
 from torchtd.transition import Transition
 from torchtd.trees import Tree
 
@@ -44,8 +44,8 @@ class Acting:
         return self.world.draws | {"action": 1}
 
     def start(self, now: Moment, values: Values) -> Tree:
-        obs, world = self.world.start(now)
-        choice, policy = self._choose(obs, now, values)
+        sight, world = self.world.start(now)
+        choice, policy = self._choose(sight, now, values)
         zero = policy.new_zeros((), dtype=torch.float64)
         return {
             "world": world,
@@ -58,7 +58,7 @@ class Acting:
     def step(self, state: Tree, now: Moment, values: Values) -> tuple[Transition, Tensor, Tree]:
         held = state["choice"]
         outcome, world = self.world.step(state["world"], held["action"], now)
-        choice, policy = self._choose(outcome.obs, now, values)
+        choice, policy = self._choose(outcome.onward, now, values)
         # After a termination nothing reads S′, so the next episode's start can stand in for it.
         after = choice
         if self.world.truncates:
@@ -70,6 +70,8 @@ class Acting:
             "next_obs": after["obs"],
             "first": state["first"],
         }
+        if "action_mask" in after:
+            fields["next_action_mask"] = after["action_mask"]
         if self.target:
             fields["rho"] = held["target_prob"] / held["behavior_prob"]
         if "next_policy" in self.needs:
@@ -92,15 +94,18 @@ class Acting:
         state = {"world": world, "choice": choice, "first": first, "totals": totals}
         return batch, outcome.ended, state | {"episode": torch.where(outcome.ended, 0, episode)}
 
-    def _choose(self, raw: Tensor, now: Moment, values: Values) -> tuple[Tree, Tensor]:
+    def _choose(self, sight: Sight, now: Moment, values: Values) -> tuple[Tree, Tensor]:
         """An action with its observation and probabilities, and the whole target policy."""
+        raw, mask = sight
         obs = self.encode(raw[None])
-        q = values(obs)
-        b = self.behavior(raw[None], q)[0]
-        pi = self.target(raw[None], q)[0] if self.target else b
+        q = masked(values(obs), mask)
+        b = restricted(self.behavior(raw[None], q)[0], mask)
+        pi = restricted(self.target(raw[None], q)[0], mask) if self.target else b
         action = sample(b, now.noise["action"][0])
         taken = torch.arange(len(b), device=b.device) == action
         choice = {"obs": obs, "action": action, "target_prob": (taken * pi).sum()}
+        if mask is not None:
+            choice["action_mask"] = mask
         if self.interest:
             choice["interest"] = self.interest(raw[None]).reshape(()).to(b.dtype)
         return choice | {"behavior_prob": (taken * b).sum()}, pi

@@ -13,8 +13,9 @@ from torchtd.agents.replay import Replay
 from torchtd.agents.source import Moment
 from torchtd.functional import Scalar, call_with
 from torchtd.losses import LSTD, Online, SemiGradient
+from torchtd.losses.base import evaluated
 from torchtd.nets.normalized import running_moments, standardize
-from torchtd.policies import Policy
+from torchtd.policies import Policy, masked
 from torchtd.transition import Transition
 from torchtd.trees import Tree, choose, tree_map
 
@@ -42,6 +43,9 @@ class Learner(Protocol):
 @dataclass(frozen=True)
 class GradientLearner:
     """A loss and an optimizer.
+
+    Running means and variances are kept in float64. In float32 they would stop moving once a
+    step's share of them fell below the rounding.
 
     Attributes:
         encode: from the source's observations to the network's.
@@ -91,18 +95,18 @@ class GradientLearner:
         if self.episodic:
             state["pending"] = tree_map(torch.zeros_like, trained)
         if self.average_from is not None:
-            state["average"] = {k: w for k, w in weights.items() if k.startswith("value.")}
+            own = {k: w for k, w in weights.items() if k.startswith("value.")}
+            state["average"] = tree_map(Tensor.double, own)
         if self.normalize:
-            zero = torch.zeros_like(example.reward[0])
+            zero = torch.zeros_like(example.reward[0]).double()
             state["returns"] = {"sum": zero, "mean": zero, "variance": zero + 1}
+            state["moments"] = {k: weights[f"value.{k}"].double() for k in ("mean", "variance")}
         return state
 
     def values(self, weights: Tree, now: Moment, obs: Tensor) -> Tensor:
         loss = self.online.loss
-        outputs: Tensor = call_with(
-            loss, weights | now.given["fixed"], loss.value, self.encode(obs)
-        )
-        return outputs
+        tensors = weights | now.given["fixed"]
+        return call_with(loss, tensors, evaluated, loss.value, self.encode(obs))
 
     def update(self, state: Tree, batch: Transition, ended: Tensor, now: Moment) -> Tree:
         state = dict(state)
@@ -177,23 +181,24 @@ class GradientLearner:
         shape = window.reward.shape
         if self.target_policy and window.behavior_prob is not None and window.action is not None:
             q = self.values(state["weights"], now, window.obs.flatten(0, 1)).unflatten(0, shape)
-            pi = self.target_policy(q).gather(-1, window.action[..., None])[..., 0]
+            pi = self.target_policy(masked(q, window.action_mask))
+            pi = pi.gather(-1, window.action[..., None])[..., 0]
             b = window.behavior_prob
             window = window._replace(target_prob=pi, rho=pi / torch.where(b > 0, b, 1))
         return window.map_obs(lambda obs: self.encode(obs.flatten(0, 1)).unflatten(0, shape))
 
     def _normalize(self, state: Tree, batch: Transition, ended: Tensor, now: Moment) -> Transition:
         weights, returns, count = dict(state["weights"]), state["returns"], now.step + 2
-        weights["value.mean"], weights["value.variance"] = running_moments(
-            weights["value.mean"], weights["value.variance"], self.encode(batch.obs)[0], count
-        )
-        if "aux.mean" in weights:
-            weights |= {f"aux.{name}": weights[f"value.{name}"] for name in ("mean", "variance")}
+        obs, dtype = self.encode(batch.obs)[0].double(), batch.reward.dtype
+        mean, variance = running_moments(**state["moments"], x=obs, count=count)
+        state["moments"] = {"mean": mean, "variance": variance}
+        for network in ("value", "aux") if "aux.mean" in weights else ("value",):
+            weights |= {f"{network}.{k}": x.to(dtype) for k, x in state["moments"].items()}
         total = returns["sum"] + batch.reward[0]
         mean, variance = running_moments(returns["mean"], returns["variance"], total, count)
         carried = torch.where(ended, 0, batch.discount[0] * total)
         state.update(weights=weights, returns={"sum": carried, "mean": mean, "variance": variance})
-        return batch._replace(reward=standardize(batch.reward, variance))
+        return batch._replace(reward=standardize(batch.reward, variance.to(dtype)))
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from torchtd.transition import Transition
 from torchtd.trees import Tree, Write
 
 MAX_CAPACITY = 2**22
+_OF_A_STATE = ("obs", "action_mask")
+"""Fields that have a `next_` twin, which is the same field of the next slot."""
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,12 @@ class Replay:
     def initial_state(self, batch: Transition) -> Tree:
         """The tables are views of one row, so they take no memory until they are copied."""
         blank = torch.zeros_like(self._pack(batch))
+        of_states = {name: x for name, x in batch.tensors().items() if name in _OF_A_STATE}
         return {
-            "obs": torch.zeros_like(batch.obs).expand(self.capacity, *batch.obs.shape[1:]),
+            **{
+                k: torch.zeros_like(x).expand(self.capacity, *x.shape[1:])
+                for k, x in of_states.items()
+            },
             "steps": blank.expand(self.capacity, -1),
             "written": blank.new_zeros((), dtype=torch.long),
             "open": blank.new_zeros((), dtype=torch.bool),
@@ -45,8 +51,10 @@ class Replay:
         if batch.first is not None:
             slot = slot + (state["open"] & (batch.first[0] != 0))
         rows, step = torch.stack([slot, slot + 1]) % self.capacity, self._pack(batch)
+        fields = batch.tensors()
+        pairs = {k: [fields[k], fields[f"next_{k}"]] for k in _OF_A_STATE if k in state}
         return {
-            "obs": Write(rows, torch.cat([batch.obs, batch.next_obs])),
+            **{name: Write(rows, torch.cat(pair)) for name, pair in pairs.items()},
             "steps": Write(rows, torch.stack([step, torch.zeros_like(step)])),
             "written": slot + 1,
             "open": batch.discount[0] != 0,
@@ -58,7 +66,7 @@ class Replay:
         filled = state["written"].clamp(1, self.capacity)
         starts = torch.minimum((uniform * filled).long(), filled - 1)
         slots = (starts[:, None] + torch.arange(self.n + 1, device=starts.device)) % self.capacity
-        obs, kept = state["obs"][slots], self._kept(like)
+        kept = self._kept(like)
         is_step, *columns = state["steps"][slots[:, :-1]].split(
             [1, *(x.numel() for x in kept.values())], -1
         )
@@ -69,7 +77,10 @@ class Replay:
         is_step = is_step[..., 0]
         weight = is_step * self.batch_size / is_step[:, 0].sum().clamp(min=1)
         window |= {"weight": weight * window.get("weight", 1), "first": is_step == 0}
-        return Transition(obs=obs[:, :-1], next_obs=obs[:, 1:], **window)
+        for name in (name for name in _OF_A_STATE if name in state):
+            both = state[name][slots]
+            window |= {name: both[:, :-1], f"next_{name}": both[:, 1:]}
+        return Transition(**window)
 
     def _kept(self, batch: Transition) -> dict[str, Tensor]:
         wanted = ("reward", "discount", "weight", *self.fields)

@@ -11,14 +11,22 @@ from torchtd.envs.task import Task
 from torchtd.trees import Tree
 
 
+class Sight(NamedTuple):
+    """What the agent is shown of a state."""
+
+    obs: Tensor
+    action_mask: Tensor | None = None
+    """Which actions are allowed, if not all are."""
+
+
 class Outcome(NamedTuple):
     reward: Tensor
     terminated: Tensor
     ended: Tensor
-    reached: Tensor
-    """The observation that the action led to."""
-    obs: Tensor
-    """The observation to act on: the same, or a new episode's first."""
+    reached: Sight
+    """The state that the action led to."""
+    onward: Sight
+    """The state to act in: the same, or a new episode's first."""
 
 
 class World(Protocol):
@@ -29,8 +37,8 @@ class World(Protocol):
     def truncates(self) -> bool:
         """Whether an episode can end without terminating."""
 
-    def start(self, now: Moment) -> tuple[Tensor, Tree]:
-        """The first observation, and the state."""
+    def start(self, now: Moment) -> tuple[Sight, Tree]:
+        """What the agent is first shown, and the world's own state."""
 
     def step(self, state: Tree, action: Tensor, now: Moment) -> tuple[Outcome, Tree]: ...
 
@@ -51,10 +59,10 @@ class Simulated:
     def truncates(self) -> bool:
         return bool(self.time_limit)
 
-    def start(self, now: Moment) -> tuple[Tensor, Tree]:
+    def start(self, now: Moment) -> tuple[Sight, Tree]:
         at = self.task.reset(now.noise["reset"].to(self.dtype))
         clock = {"time": torch.zeros_like(now.step)} if self.time_limit else {}
-        return self.task.observe(at), {"at": at} | clock
+        return Sight(self.task.observe(at)), {"at": at} | clock
 
     def step(self, state: Tree, action: Tensor, now: Moment) -> tuple[Outcome, Tree]:
         reached, reward, terminated = self.task.step(state["at"], action, now.noise["env"])
@@ -63,14 +71,14 @@ class Simulated:
             ended = terminated | (state["time"] + 1 >= self.time_limit)
             clock = {"time": torch.where(ended, 0, state["time"] + 1)}
         at = torch.where(ended, self.start(now)[1]["at"], reached)
-        observe = self.task.observe
-        return Outcome(reward, terminated, ended, observe(reached), observe(at)), {"at": at} | clock
+        sights = (Sight(self.task.observe(x)) for x in (reached, at))
+        return Outcome(reward, terminated, ended, *sights), {"at": at} | clock
 
 
 class External:
     """An environment that is stepped between the engine's steps, and reports through `given`:
-    `observations` holds the one reached and the one to act on, and `signals` the reward,
-    terminated and truncated."""
+    `observations` holds the one reached and the one to act on, `action_masks` their masks if
+    it has any, and `signals` the reward, terminated and truncated."""
 
     truncates = True
 
@@ -78,11 +86,15 @@ class External:
     def draws(self) -> dict[str, int]:
         return {}
 
-    def start(self, now: Moment) -> tuple[Tensor, Tree]:
-        return now.given["observations"][1], {}
+    def start(self, now: Moment) -> tuple[Sight, Tree]:
+        return self._sights(now)[1], {}
 
     def step(self, state: Tree, action: Tensor, now: Moment) -> tuple[Outcome, Tree]:
         reward, terminated, truncated = now.given["signals"]
         ended = terminated + truncated > 0
-        observations = now.given["observations"].clone()  # The next step overwrites the original.
-        return Outcome(reward, terminated > 0, ended, *observations), state
+        return Outcome(reward, terminated > 0, ended, *self._sights(now)), state
+
+    def _sights(self, now: Moment) -> list[Sight]:
+        names = [name for name in ("observations", "action_masks") if name in now.given]
+        copies = [now.given[name].clone() for name in names]  # The next step overwrites them.
+        return [Sight(*parts) for parts in zip(*copies, strict=True)]

@@ -1,5 +1,6 @@
 """A setting's source of experience and its learner."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from torchtd.experiment.problems import locate
 from torchtd.experiment.representation import Representation
 from torchtd.experiment.settings import Setting
 from torchtd.experiment.suitability import SAMPLING
+from torchtd.features import Lookup
 from torchtd.policies import Policy
 from torchtd.trees import Tree
 
@@ -55,8 +57,7 @@ class Assembly:
         else:
             self.policies = Policies(setting, problem, self.like)
             self.task = FiniteTask(problem.mdp, self.like) if problem.mdp else problem.task
-            named = setting["algo.interest"] if setting["algo.emphasis"] else None
-            self.interest = named and locate("algo.interest", named)
+            self.interest = self._interest() if setting["algo.emphasis"] else None
 
     def __call__(self, hyper: Tree, step: Tensor) -> tuple[Source, Learner]:
         if self.process:
@@ -76,6 +77,12 @@ class Assembly:
             world, *self.policies.acting(hyper, step), early, gamma, needs, self.interest
         )
         return source, self._learner(hyper, step, policy, late)
+
+    def _interest(self) -> Callable[[Tensor], Tensor] | None:
+        named, mdp = self.setting["algo.interest"], self.problem.mdp
+        if mdp and (named or (mdp.interest != 1).any()):
+            return Lookup(self.like.new_tensor(mdp.interest))
+        return named and locate("algo.interest", named)
 
     def _learner(self, hyper: Tree, step: Tensor, policy: Policy | None, encode: Any) -> Learner:
         s = self.setting
@@ -121,6 +128,7 @@ class Assembly:
             and self.optimizer.moves_only_with_gradient
             and not any(s[f"algo.{key}"] for key in dense_only)
             and not (s["algo.rule"].endswith("tdrc") and s["algo.beta"])
+            and not isinstance(online.loss, losses.ProximalGTD2)  # Its trial step moves rows too.
             and not ("aux" in self.networks and s["algo.aux"] == "tangent"),
         )
 

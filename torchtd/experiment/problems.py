@@ -105,7 +105,7 @@ def make_problem(setting: Setting) -> Problem:
         control,
         mdp.gamma,
         _time_limit(setting) if control else None,
-        mdp if control else _with_interest(mdp, setting),
+        _with_interest(mdp, setting),
         maze=maze,
         features_of=collision_features if drawn else None,
     )

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchtd.engine import over_runs
 from torchtd.experiment.assembly import Assembly
+from torchtd.functional import call_with
 from torchtd.trees import Tree, leaves, tree_map
 
 _NUMBERS_AT_ONCE = 2**22
@@ -24,8 +25,7 @@ class Readout:
 
     def outputs(self, weights: Tree, inputs: Tensor) -> Tensor:
         """One run's outputs, for observations that are already encoded."""
-        outputs: Tensor = torch.func.functional_call(self.network, weights, (inputs,))
-        return outputs
+        return call_with(self.network, weights, self.network, inputs)
 
     def values(self, weights: Tree, raw: Tensor) -> Tensor:
         return self.outputs(weights, self.encoder(raw))

@@ -61,7 +61,7 @@ def _with_problem(s: Setting, problem: Problem) -> Iterator[str]:
     always_greedy = s["algo.behavior"] == "epsilon_greedy" and s["algo.epsilon"] == 0
     if problem.control and s["algo.policy"] == "fixed" and always_greedy:
         yield "with algo.epsilon=0 the behaviour does not cover a fixed target policy"
-    if isinstance(s["algo.interest"], list) and not problem.chain:
+    if isinstance(s["algo.interest"], list) and not mdp:
         yield "here algo.interest must name a function of the observations"
 
 

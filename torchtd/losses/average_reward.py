@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from torchtd.functional import Scalar, require_range, times
-from torchtd.losses.base import Loss
+from torchtd.losses.base import Loss, td_error
 from torchtd.transition import Transition
 
 
@@ -15,7 +15,8 @@ class AverageReward:
 
         δ = R − R̄ + v(S′) − v(S),    R̄ ← R̄ + βρδ
 
-    Give batches a discount of 1. All rows share one R̄, which moves by their mean update.
+    Give batches a discount of 1. All rows share one R̄, which moves by their mean update. It is
+    kept in float64, where small steps are not rounded away.
 
     Args:
         lr: β.
@@ -28,5 +29,5 @@ class AverageReward:
 
     def advance(self, average: Tensor, centred: Transition, loss: Loss) -> Tensor:
         """The next R̄, from a batch whose rewards already have R̄ taken off."""
-        step = times(loss.td_error(centred), loss.target.ratio(centred), centred.weight)
+        step = times(td_error(loss, centred), loss.target.ratio(centred), centred.weight)
         return average + self.lr * step.mean()

@@ -1,12 +1,14 @@
 """What all update rules share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from operator import attrgetter
 from typing import Any, ClassVar, Protocol
 
 import torch
 from torch import Tensor, nn
 
-from torchtd.functional import Scalar, require_range, trainable
+from torchtd.functional import Scalar, evaluating, require_range, trainable, widened
 from torchtd.losses.targets import StateValue, Step, Target
 from torchtd.transition import Transition
 
@@ -64,8 +66,8 @@ class Loss(nn.Module):
             raise ValueError("double Q-learning needs a target_network")
 
     def forward(self, batch: Transition, eligibility: Eligibility | None = None) -> Tensor:
-        batch.check()
-        return self.surrogate(batch, eligibility).mean()
+        with reading(batch, self) as batch:
+            return self.surrogate(batch, eligibility).mean()
 
     def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
         """Each row's loss, `[B]`."""
@@ -73,23 +75,27 @@ class Loss(nn.Module):
 
     def predict(self, obs: Tensor, action: Tensor | None = None) -> Tensor:
         """v(S) or q(S,A), `[B]`."""
-        return self.target.select(self.value(obs), action, obs.shape[0])
+        return self.target.select(widened(self.value(obs)), action, obs.shape[0])
 
     def bootstrap(self, step: Step) -> Tensor:
-        """γ′ times the value of S′, `[B]`."""
-        network = self.value if self.target_network is None else self.target_network
-        outputs = online = network(step.next_obs)
+        """γ′ times the value of S′, `[B]`. Networks give it in evaluation mode, since the
+        largest of values with dropout's noise in them would be too large."""
+        network = self.bootstrapping_network
+        outputs = online = evaluated(network, step.next_obs)
         if network is not self.value and (self.target.double or torch.is_grad_enabled()):
-            online = self.value(step.next_obs)
+            online = evaluated(self.value, step.next_obs)
             if online.requires_grad:
                 outputs = outputs + (online - online.detach())
         return step.discount * self.target.next_value(outputs, online, step)
 
+    @property
+    def bootstrapping_network(self) -> nn.Module:
+        return self.value if self.target_network is None else self.target_network
+
     def td_error(self, batch: Transition) -> Tensor:
         """δ for each row, without gradient. Log this: most surrogates measure no error."""
-        batch.check()
-        with torch.no_grad():
-            return batch.reward + self.bootstrap(batch) - self.predict(batch.obs, batch.action)
+        with reading(batch, self) as batch:
+            return td_error(self, batch)
 
     def value_parameters(self) -> dict[str, Tensor]:
         """What the rule trains in `value`, by name: all that was not frozen when it was built."""
@@ -104,3 +110,32 @@ class Loss(nn.Module):
         require_range("aux_lr_ratio", aux_lr_ratio, 0)
         groups = ((self.value_parameters(), lr), (self.aux_parameters(), lr * aux_lr_ratio))
         return [{"params": list(named.values()), "lr": size} for named, size in groups if named]
+
+
+def evaluated(network: nn.Module, obs: Tensor) -> Tensor:
+    with evaluating(network):
+        return widened(network(obs))
+
+
+def td_error(loss: Loss, batch: Transition) -> Tensor:
+    """δ without gradient, for a batch that is known to be sound."""
+    with torch.no_grad(), evaluating(loss.value):
+        return batch.reward + loss.bootstrap(batch) - loss.predict(batch.obs, batch.action)
+
+
+@contextmanager
+def reading(batch: Transition, loss: Loss) -> Iterator[Transition]:
+    """Check a user's batch, and give it in the form that the rules rely on.
+
+    Autocast is off inside the block. δ is a small difference of large values, and bfloat16
+    would round a value near 100 to the nearest half.
+    """
+    batch.check()
+    device = batch.discount.device.type
+    batch = batch._replace(reward=widened(batch.reward), discount=widened(batch.discount))
+    autocasting = torch.is_autocast_enabled(device)
+    if autocasting:  # It would have brought the observations and the weights to one type.
+        dtype = next(loss.value.parameters()).dtype
+        batch = batch.map_obs(lambda obs: obs.to(dtype) if obs.is_floating_point() else obs)
+    with torch.autocast(device, enabled=False) if autocasting else nullcontext():
+        yield batch.without_terminal_states()

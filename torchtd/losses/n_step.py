@@ -7,12 +7,12 @@ from torch import Tensor
 
 from torchtd.functional import times
 from torchtd.losses import cuts
-from torchtd.losses.base import Loss
+from torchtd.losses.base import Loss, evaluated
 from torchtd.losses.semi_gradient import SemiGradient
 from torchtd.transition import Transition
 from torchtd.trees import Tree
 
-_FROM_LAST_STEP = ("next_obs", "next_action", "next_policy", "next_rho")
+_FROM_LAST_STEP = ("next_obs", "next_action", "next_policy", "next_rho", "next_action_mask")
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,8 @@ class NStep:
         n: the number of rewards before the bootstrap.
         cut: the off-policy correction. `importance` weights the whole return by its ratios and
             `uncorrected` ignores them. For action values, `tree_backup` and `retrace` give
-            G = R + γ′[E_π q(S′,·) + c′(G′ − q(S′,A′))].
+            G = R + γ′[E_π q(S′,·) + c′(G′ − q(S′,A′))], where q is the target network if
+            there is one.
     """
 
     n: int
@@ -73,9 +74,10 @@ class NStep:
             goes_on = goes_on & (window.first[:, 1:] == 0)
         counts = _products(goes_on.to(window.discount.dtype))
         if not self._sums_rewards:
-            delta = loss.td_error(window.map(lambda x: x.flatten(0, 1))).view_as(counts)
+            delta = _later_errors(window.map(lambda x: x.flatten(0, 1)), loss).view_as(counts)
             decay = _products(window.discount[:, :-1] * self.cut(1.0, window)[:, 1:])
-            return start._replace(reward=start.reward + (counts * decay * delta)[:, 1:].sum(1))
+            later = torch.where(counts > 0, decay * delta, 0)[:, 1:].sum(1)
+            return start._replace(reward=start.reward + later)
 
         rows, last = torch.arange(len(counts), device=counts.device), counts.sum(1).long() - 1
         ends = {k: x[rows, last] for k, x in window.tensors().items() if k in _FROM_LAST_STEP}
@@ -90,6 +92,14 @@ class NStep:
         if loss.target.action_values:
             return folded._replace(weight=times(later, folded.weight))
         return folded._replace(rho=times(later, folded.rho))
+
+
+@torch.no_grad()
+def _later_errors(steps: Transition, loss: Loss) -> Tensor:
+    """TD errors in which the bootstrapping network gives both values, so that they telescope."""
+    outputs = evaluated(loss.bootstrapping_network, steps.obs)
+    taken = loss.target.select(outputs, steps.action, len(outputs))
+    return steps.reward + loss.bootstrap(steps) - taken
 
 
 def _with_defaults(batch: Transition) -> dict[str, Tensor]:

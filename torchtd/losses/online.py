@@ -6,13 +6,13 @@ from torch import Tensor, nn
 from torchtd.functional import Scalar, call_with, require_range, times
 from torchtd.losses import cuts
 from torchtd.losses.average_reward import AverageReward
-from torchtd.losses.base import Loss
+from torchtd.losses.base import Loss, reading
 from torchtd.losses.emphasis import Emphasis
 from torchtd.losses.n_step import NStep
 from torchtd.losses.targets import Greedy
 from torchtd.losses.traces import Trace
 from torchtd.losses.usage import Usage
-from torchtd.transition import Transition
+from torchtd.transition import Successor, Transition
 from torchtd.trees import Tree, tree_map
 
 
@@ -71,7 +71,10 @@ class Online(nn.Module):
         self.reset()
 
     def forward(self, batch: Transition) -> Tensor:
-        batch.check()
+        with reading(batch, self.loss) as batch:
+            return self._step(batch)
+
+    def _step(self, batch: Transition) -> Tensor:
         multi_step = self.trace or self.n_step
         by_ratio = multi_step and multi_step.cut in (cuts.importance, cuts.retrace)
         if by_ratio and isinstance(self.loss.target, Greedy) and batch.rho is None:
@@ -114,15 +117,16 @@ class Online(nn.Module):
         if self.emphasis:
             state["follow_on"] = torch.zeros_like(batch.discount)
         if self.average_reward:
-            state["average_reward"] = batch.discount.new_zeros(())
+            state["average_reward"] = batch.discount.new_zeros((), dtype=torch.float64)
         if self.usage:
             state["usage"] = self.usage.initial_state(batch)
         return state
 
     def weigh(self, state: Tree, batch: Transition) -> tuple[Transition, Tree]:
         """Clip the ratios and apply the emphasis. This needs the steps in their order."""
-        if self.rho_clip is not None and batch.rho is not None:
-            batch = batch._replace(rho=batch.rho.clamp(max=self.rho_clip))
+        if self.rho_clip is not None:
+            second = batch.second and _clipped(batch.second, self.rho_clip)
+            batch = _clipped(batch, self.rho_clip)._replace(second=second)
         if not self.emphasis:
             return batch, state
         emphasis, carried = self.emphasis.advance(
@@ -140,7 +144,8 @@ class Online(nn.Module):
     def fold(self, state: Tree, batch: Transition) -> tuple[Transition, Tree]:
         """Take off the average reward, and sum each window into one transition."""
         if self.average_reward:
-            batch = batch._replace(reward=batch.reward - state["average_reward"])
+            average = state["average_reward"].to(batch.discount.dtype)
+            batch = batch._replace(reward=batch.reward - average)
         if self.n_step:
             batch = self.n_step.fold(batch, self.loss)
         if self.average_reward:
@@ -155,10 +160,16 @@ class Online(nn.Module):
             eligibility, traces = self.trace.advance(state["traces"], batch, self.loss)
             state = state | {"traces": traces}
         if not self.usage:
-            return self.loss(batch, eligibility), state
+            return self.loss.surrogate(batch, eligibility).mean(), state
         sizes, usage = self.usage.advance(state["usage"], batch, self.lam)
         for name, w in self.loss.value_parameters().items():
             if w.numel() != len(sizes):
                 raise ValueError("Usage needs linear state values: one weight per feature")
             scaled[name] = w.detach() + sizes.view_as(w) * (w - w.detach())
-        return call_with(self.loss, scaled, self.loss, batch, eligibility), state | {"usage": usage}
+        surrogate = call_with(self.loss, scaled, self.loss.surrogate, batch, eligibility)
+        return surrogate.mean(), state | {"usage": usage}
+
+
+def _clipped[Step: (Transition, Successor)](step: Step, most: Scalar) -> Step:
+    rho, next_rho = (None if x is None else x.clamp(max=most) for x in (step.rho, step.next_rho))
+    return step._replace(rho=rho, next_rho=next_rho)

@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from torchtd.policies import Policy, greedy
+from torchtd.policies import Policy, greedy, masked
 from torchtd.transition import Successor, Transition
 
 type Step = Transition | Successor
@@ -92,7 +92,8 @@ class Expected(Target):
     def next_value(self, outputs: Tensor, online: Tensor, step: Step) -> Tensor:
         policy = step.next_policy
         if self.policy is not None:
-            policy = self.policy((online if self.double else outputs).detach())
+            chosen_by = (online if self.double else outputs).detach()
+            policy = self.policy(masked(chosen_by, step.next_action_mask))
         if policy is None:
             raise ValueError("the Expected target needs a policy, or the batch's next_policy")
         if policy.shape != outputs.shape:
@@ -100,7 +101,8 @@ class Expected(Target):
                 f"the next policy has shape {list(policy.shape)}, but the action values "
                 f"have {list(outputs.shape)}"
             )
-        return (policy * outputs).sum(-1)
+        # An action that is never taken may be worth −∞, and 0 × ∞ is NaN.
+        return (policy * torch.where(policy == 0, 0, outputs)).sum(-1)
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,8 @@ class Usage:
     def initial_state(self, batch: Transition) -> Tree:
         if batch.obs.dim() != 2 or len(batch.obs) != 1:
             raise ValueError("Usage needs one stream of feature vectors: obs of shape [1, d]")
-        return {"u": torch.zeros_like(batch.obs[0]) + self.initial, "y": 0 * batch.obs[0]}
+        # With κ = 0, u is a count, and float32 stops counting at 2²⁴.
+        return {"u": torch.zeros_like(batch.obs[0]).double() + self.initial, "y": 0 * batch.obs[0]}
 
     def advance(self, state: Tree, batch: Transition, lam: Scalar) -> tuple[Tensor, Tree]:
         """This step's step sizes, `[d]`, and the next state."""
@@ -45,4 +46,5 @@ class Usage:
         if batch.first is not None:
             y = y * (batch.first == 0)
         u = keep * state["u"] + rho * used + (rho - 1) * y
-        return torch.where(u > 0, 1 / u, 0), {"u": u, "y": batch.discount * rho * (y + used)}
+        sizes = torch.where(u > 0, 1 / u, 0).to(used.dtype)
+        return sizes, {"u": u, "y": batch.discount * rho * (y + used)}

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from torchtd.functional import trainable
+from torchtd.functional import call_with, trainable
 from torchtd.nets.linear import Linear
 
 
@@ -41,8 +41,7 @@ class Tangent(nn.Module):
 
         def values(*point: Tensor) -> Tensor:
             named = dict(zip(self.names, point, strict=True))
-            outputs: Tensor = torch.func.functional_call(value, named, (obs,))
-            return outputs
+            return call_with(value, named, value, obs)
 
         # Jh is the derivative of the linear map u -> Jᵀu, so reverse mode twice gives it.
         outputs, pull_back = torch.func.vjp(values, *point)[:2]

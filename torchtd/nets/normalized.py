@@ -1,31 +1,55 @@
 """A network behind running statistics of its input."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+_TINY = 1e-8
+
 
 class Normalized(nn.Module):
-    """Gives `network` its input less `mean`, over the root of `variance`. Both are buffers."""
+    """Gives `network` its input less `mean`, over the root of `variance`, and multiplies its
+    output by `reward_scale`. All three are buffers.
+
+    `reward_scale` is 1 in training. Afterwards it is what the rewards were divided by, which
+    brings the values back to the environment's own units.
+    """
 
     mean: Tensor
     variance: Tensor
+    reward_scale: Tensor
 
     def __init__(self, network: nn.Module, obs_shape: Sequence[int]) -> None:
         super().__init__()
         self.network = network
         self.register_buffer("mean", torch.zeros(*obs_shape))
         self.register_buffer("variance", torch.ones(*obs_shape))
+        self.register_buffer("reward_scale", torch.ones(()))
 
     def forward(self, obs: Tensor) -> Tensor:
-        values: Tensor = self.network(standardize(obs - self.mean, self.variance))
-        return values
+        return self.reward_scale * self.network(standardize(obs - self.mean, self.variance))
+
+    @property
+    def forward_with_hidden(self) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+        """A property, so that it is missing when `network` lacks it."""
+        inner: Any = self.network.forward_with_hidden
+
+        def both(obs: Tensor) -> tuple[Tensor, Tensor]:
+            outputs, hidden = inner(standardize(obs - self.mean, self.variance))
+            return self.reward_scale * outputs, hidden
+
+        return both
+
+
+def deviation(variance: Tensor) -> Tensor:
+    return (variance + _TINY).sqrt()
 
 
 def standardize(x: Tensor, variance: Tensor) -> Tensor:
-    """`x` in standard deviations, within ±10 so that a rare event does not swamp an update."""
-    return (x * (variance + 1e-8).rsqrt()).clamp(-10, 10)
+    """`x` in standard deviations."""
+    return x * (variance + _TINY).rsqrt()
 
 
 def running_moments(
