@@ -24,12 +24,14 @@ class Program:
         draws: how many uniform numbers `noise` holds for each purpose.
         running: `(state, given) -> bool`. A run stands still while this is false.
         checked: whether compiled code checks each index. Users' code needs that.
+        on_cpu: builds the same program for the CPU. A loop on a GPU is compared with that one.
     """
 
     step: Callable[[Tree, Tree, Noise], Tree]
     draws: dict[str, int]
     running: Callable[[Tree, Tree], Tensor] | None = None
     checked: bool = True
+    on_cpu: Callable[[], "Program"] | None = None
 
     def noise(self, seed: Tensor, step: Tensor) -> Noise:
         return {name: uniforms(seed, step, name, n) for name, n in self.draws.items() if n}

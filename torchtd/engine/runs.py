@@ -2,16 +2,16 @@
 
 import logging
 import math
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from torchtd.engine.eager import EagerLoop
+from torchtd.engine.machine import available_cores as available_cores
 from torchtd.engine.program import BlockStep, Program
 from torchtd.errors import InputError, headline
 from torchtd.trees import Tree, Write, leaves, rebuild, size_in_bytes, tree_map
@@ -22,10 +22,6 @@ _BLOCK_BYTES = 2**18
 _TABLE_BYTES = 2**26
 _SMALL_RUN_BYTES = 2**10
 _LANES = 16
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Loop(Protocol):
@@ -43,12 +39,15 @@ class Engine:
         workers: the most threads to use.
         block: the runs per call of the loop; chosen from the runs' size if left out.
         planned: the number of runs to choose the block for, if these are only some of them.
+        required: whether it is an error if the native loop cannot be used. If it is not, the
+            runs log the cause and take the eager loop.
     """
 
     compiled: bool = False
     workers: int = 1
     block: int | None = None
     planned: int | None = None
+    required: bool = False
 
 
 class Runs:
@@ -72,7 +71,10 @@ class Runs:
                 return
         except Exception as error:  # Any failure leaves the eager loop, which gives the same runs.
             log.debug("Compiling failed", exc_info=True)
-            log.warning("Training eagerly, as compiling failed (%s).", headline(error))
+            cause = f"compiling failed ({headline(error)})"
+            if engine.required:
+                raise InputError(f"engine=compiled, but {cause}. Use engine=eager.") from error
+            log.warning("Training eagerly, as %s.", cause)
         self.engine = Engine(False, 1, self.count)
         self._arrange(program, flat, tables, runs_last=False)
         self._loop: Loop = EagerLoop(self._step, batched=self._can_batch())
@@ -145,7 +147,7 @@ class Runs:
         if flat[0].is_cuda:
             from torchtd.engine.native.cuda import CapturedLoop
 
-            self.engine = Engine(True, 1, self.count)
+            self.engine = replace(engine, workers=1, block=self.count)
             self._arrange(program, flat, tables, runs_last=False)
             self._loop = CapturedLoop(self._step, self._blocks[0])
             return
@@ -158,7 +160,7 @@ class Runs:
             runs, size, in_tables, engine.workers, bool(program.running)
         )
         workers = min(engine.workers, math.ceil(self.count / block))
-        self.engine = Engine(True, workers, block)
+        self.engine = replace(engine, workers=workers, block=block)
         self._arrange(
             program, flat, tables, runs_last=size <= _SMALL_RUN_BYTES and block % _LANES == 0
         )

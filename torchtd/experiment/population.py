@@ -12,7 +12,7 @@ from torch import Tensor
 
 from torchtd.agents import training
 from torchtd.agents.source import Moment
-from torchtd.engine import Engine, Runs, over_runs
+from torchtd.engine import Engine, Program, Runs, over_runs
 from torchtd.engine.runs import find_tables
 from torchtd.errors import InputError, headline
 from torchtd.exact.mdp import Array
@@ -61,7 +61,8 @@ class Population:
         source, self.learner = self.assembly(self.asked, self.like.int())
         self.draws = source.draws | self.learner.draws
         program = training.program(self.assembly, self.draws, self.by_episodes)
-        self.program = replace(program, checked=runs_users_code(setting.config))
+        on_cpu = partial(_program_on_cpu, setting)
+        self.program = replace(program, checked=runs_users_code(setting.config), on_cpu=on_cpu)
         self.gym = GymRuns(self.problem, self.like) if self.problem.make_env else None
         self.chosen: tuple[list[Setting], range] | None = None
         self.bytes_per_run = self._try_one_run()
@@ -241,3 +242,7 @@ class Population:
         given = self.given | given
         fresh: Tree = over_runs(begin, self.runs.read("learner", "weights"), step, given, noise)
         return fresh
+
+
+def _program_on_cpu(setting: Setting) -> Program:
+    return Population([Setting(setting.config | {"device": "cpu"}, setting.params)]).program
