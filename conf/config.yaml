@@ -26,11 +26,14 @@ out: null                 # the run folder; by default a new one under runs/
 checkpoint_seconds: 60
 
 eval:                     # of the greedy policy, in control
-  episodes: 10
+  episodes: 10            # fresh ones at each point
+  final_episodes: null    # at the last point; by default they fill a fifth of the budget, up to 20,000 steps
+  against: policy         # rmsve is against the target policy's action values, or the optimal ones
   max_steps: null         # the cap on each; by default the time limit, or 1,000
 
-divergence:               # a run has diverged if, at its end, it is not finite or past either:
-  weight_norm: 1.0e+6
+divergence:               # a run has diverged if, at its end, it is not finite or past one of these:
+  weight_factor: 1.0e+6   # its weights' norm over the largest of their first, the true values and the rewards
+  weight_norm: null       # that norm itself
   error_factor: auto      # 10: RMSVE over the largest of its first, the true values' and the rewards'
 
 algo:
@@ -97,6 +100,7 @@ features:
   bins: 10                # per coordinate, for aggregation
   low: null               # the bounds that features cover, if not the environment's
   high: null
+  nested_pixels: true     # with `own`, divide pixels by 255 inside a Dict or Tuple too
 
 optim:                    # the group files add each optimizer's own options
   name: ???

@@ -1,8 +1,10 @@
-# Values for the keys that are `auto`. Each rule whose `when` holds applies, and later rules win.
+# Values for the keys that are `auto`, found for each setting of a grid. Each rule whose `when`
+# holds applies, and later rules win.
 # `when` may test a key that an earlier rule filled in. Three names are not keys:
 #   points: how many evaluation points a run gets
 #   steps_per_episode: a guess, by which engine=auto judges a budget in episodes
 #   lr_per_norm: optim.lr is this over the largest x·x and the largest ρ
+# A step size of plain SGD is then lowered where one sampled update could overshoot.
 # A step size, ε or temperature that the user gives is constant, unless they ask for a schedule too.
 
 - set:
@@ -21,7 +23,6 @@
     net.sparsity: 0
     optim.decay_steps: 0
     optim.decay_to: 0
-    algo.aux: network
     algo.aux_lr_ratio: 1
     algo.reward_lr_ratio: 1
     algo.usage_kappa: 0.01
@@ -32,13 +33,10 @@
     algo.temperature: 1
     algo.explore_steps: 0
     algo.lam: 0
-    algo.n: 1
-    algo.cut: uncorrected
     algo.replay: 50000
     algo.batch_size: 32
     algo.learning_starts: 500
     algo.target_every: 250
-    algo.double: false
     algo.normalize: false
 - when: {updates: expected}
   set: {dtype: float64, steps: 1000}
@@ -47,7 +45,7 @@
 - when: {algo.target: greedy}
   set: {algo.policy: greedy}
 - when: {net: [mlp, conv, custom]}
-  set: {algo.aux: head, points: 20}
+  set: {points: 20}
 
 # Problems
 - when: {env: [a_split, a_presplit, blackjack, infinite_variance, random_walk, random_walk_1000, boyan, boyan_tdrc, cliff_walking, mountain_car]}
@@ -149,15 +147,17 @@
 
 # Deep control
 - when: {env: mountain_car, net: &deep [mlp, conv, custom]}
-  set: {env.gamma: 0.99, steps: 150000}
+  set: {steps: 150000}
 - when: {algo.target: *control, env: &tasks [mountain_car, cartpole, acrobot, gym], net: *deep}
   set: {algo.epsilon: 0.02, algo.explore_steps: 10000}
 - when: {algo.target: *control, env: acrobot, net: *deep}
   set: {algo.epsilon: 0.1}
-- when: {algo: [dqn, qc, qrc], env: *tasks, algo.cut: uncorrected, algo.emphasis: false}
-  set: {algo.n: 5}
 - when: {algo: [dqn, qc, qrc], env: [mountain_car, cartpole, acrobot], net: *deep, optim: adam}
-  set: {optim.lr: 0.001, optim.decay_steps: 100000, optim.decay_to: 0.02}
+  set: {steps: 150000, optim.lr: 0.001, optim.decay_steps: 100000, optim.decay_to: 0.02}
+- when: {algo: [dqn, qc, qrc], env: [mountain_car, cartpole, acrobot], net: *deep, optim: adam, algo.n: 1}
+  set: {optim.decay_steps: 150000}
+- when: {algo: [dqn, qc, qrc], env: cartpole, net: *deep, algo.n: 1}
+  set: {algo.epsilon: 0.1}
 - when: {algo: [dqn, qc, qrc], net: conv}
   set: {steps: 500000, algo.epsilon: 0.01, algo.explore_steps: 30000, algo.batch_size: 16, algo.replay: 100000, algo.learning_starts: 2000}
 - when: {algo: [dqn, qc, qrc], net: conv, optim: adam}

@@ -39,6 +39,8 @@ def job(folders: list[str], config: dict[str, Any]) -> None:
     print(as_text(tabulation.best(comparisons)))
     if differences[1:] and config["format"] != "csv":
         print(f"\n{as_text(differences)}")
+    for note in tabulation.cautions(comparisons):
+        print(note, file=sys.stderr if config["format"] in ("csv", "latex") else sys.stdout)
     if tuned and not config["rerun"]:
         print(_BIASED, file=sys.stderr)
     print(f"Wrote the tables and figures to {out}", file=sys.stderr)

@@ -46,22 +46,23 @@ def job(nested: dict[str, Any]) -> None:
     from omegaconf import OmegaConf
 
     from torchtd.experiment.closing import closing_text
+    from torchtd.experiment.config_files import with_given_keys
     from torchtd.experiment.folder import folder_name
     from torchtd.experiment.job import train
     from torchtd.experiment.settings import flatten
     from torchtd.experiment.signals import follow_sweep
 
-    hydra, config = HydraConfig.get(), flatten(nested)
+    hydra = HydraConfig.get()
+    config = flatten(with_given_keys(nested, list(hydra.overrides.task)))
     sweeps = hydra.mode and hydra.mode.name == "MULTIRUN"
     if sweeps:
         follow_sweep()
         name = OmegaConf.create({"name": "${hydra_override_dirname:}"}).name
         config["out"] = str(Path(hydra.sweep.dir, folder_name(name)))
-    given = [override.partition("=")[0].lstrip("+") for override in hydra.overrides.task]
     try:
-        print(closing_text(train(config, given)))
+        print(closing_text(train(config)))
     except Interrupted as stop:
-        raise Interrupted(stop.signal, hydra.sweep.dir if sweeps else stop.out) from None
+        raise Interrupted(stop.signals, hydra.sweep.dir if sweeps else stop.out) from None
 
 
 def main(arguments: list[str]) -> None:

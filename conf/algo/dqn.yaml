@@ -5,10 +5,8 @@ defaults:
   - _self_
 name: dqn
 target: greedy
-cut: auto
+cut: retrace
 target_every: auto
-double: auto
 replay: auto
 batch_size: auto
 learning_starts: auto
-n: auto

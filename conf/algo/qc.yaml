@@ -6,8 +6,6 @@ defaults:
 name: qc
 target: greedy
 rule: tdc
-cut: auto
 replay: auto
 batch_size: auto
 learning_starts: auto
-n: auto

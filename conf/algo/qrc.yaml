@@ -6,8 +6,6 @@ defaults:
 name: qrc
 target: greedy
 rule: tdrc
-cut: auto
 replay: auto
 batch_size: auto
 learning_starts: auto
-n: auto

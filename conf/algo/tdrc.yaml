@@ -1,3 +1,3 @@
-# TDC with regularised corrections: nearly as fast as TD, and stable
+# TDC with regularised corrections: nearly as fast as TD, and stable on more problems
 name: tdrc
 rule: tdrc

@@ -9,6 +9,7 @@ methods:
   no approximation: features=tabular optim.lr=0.5
   no bootstrapping: algo.lam=1
   on-policy: env.on_policy=true
+by: [env.on_policy]
 score: final
 axes: {yscale: log, ylim: [1.0e-3, 1.0e+4]}
 published:

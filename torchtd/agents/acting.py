@@ -52,7 +52,7 @@ class Acting:
             "choice": choice,
             "first": policy.new_ones(()),  # Compiled code is slow to store booleans.
             "episode": zero.expand(2),
-            "totals": {"reward": zero, "episodes": zero.expand(2)},
+            "totals": {"reward": zero, "episodes": zero.expand(2), "largest_reward": zero},
         }
 
     def step(self, state: Tree, now: Moment, values: Values) -> tuple[Transition, Tensor, Tree]:
@@ -86,6 +86,7 @@ class Acting:
         totals = {
             "reward": state["totals"]["reward"] + outcome.reward,
             "episodes": state["totals"]["episodes"] + torch.where(outcome.ended, episode, 0),
+            "largest_reward": state["totals"]["largest_reward"].maximum(outcome.reward.abs()),
         }
         # The observations are a batch already. Left as they are, their values are computed once.
         rows = {name: x if name.endswith("obs") else x[None] for name, x in fields.items()}

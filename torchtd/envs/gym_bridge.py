@@ -1,18 +1,25 @@
 """Gymnasium environments, stepped in Python for a batch of runs."""
 
+import copy
+import math
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
+from textwrap import shorten
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces as gs
 
+from torchtd.envs.global_generators import OwnGenerators
+from torchtd.envs.gym_state import Attributes, generator_state, packed, unpacked
 from torchtd.envs.task import Spaces
 from torchtd.errors import InputError, headline
 from torchtd.exact.mdp import Array
 
 TRAINING, EVALUATION = 0, 1
+MASK = "action_mask"
 
 
 def make_env(env_id: str, time_limit: int | None = None, **kwargs: Any) -> gym.Env[Any, Any]:
@@ -26,8 +33,10 @@ def make_env(env_id: str, time_limit: int | None = None, **kwargs: Any) -> gym.E
         if env_id.startswith("torchtd/"):
             env_id = f"torchtd.envs.registered:{env_id}"
         limit = -1 if time_limit == 0 else time_limit
-        return gym.make(env_id, max_episode_steps=limit, **kwargs)
-    except (gym.error.Error, ImportError, TypeError, ValueError) as error:
+        # Gymnasium's checker only warns, also of what is harmless here. `Driver` checks each step.
+        options: dict[str, Any] = {"disable_env_checker": True} | kwargs
+        return gym.make(env_id, max_episode_steps=limit, **options)
+    except Exception as error:  # The environment's own constructor may raise anything.
         raise InputError(f"Cannot make the environment {env_id!r}. {headline(error)}") from error
 
 
@@ -50,24 +59,84 @@ class Adapter:
         for part, _ in parts:
             if not isinstance(part, gs.Box | gs.Discrete | gs.MultiDiscrete | gs.MultiBinary):
                 raise InputError(f"torchtd cannot read {type(part).__name__} observations")
-        if all(isinstance(part, gs.Discrete | gs.MultiDiscrete) for part, _ in parts):
-            sizes = [np.ravel(p.n if isinstance(p, gs.Discrete) else p.nvec) for p, _ in parts]
+        if all(_is_discrete(part) for part, _ in parts):
+            sizes = [_sizes(part) for part, _ in parts]
             self.spaces = Spaces.discrete(count, tuple(np.concatenate(sizes).tolist()))
             self.dtype: Any = np.result_type(*(part.dtype for part, _ in parts), np.int8)
         else:
             box: Any = self.space
             if not isinstance(box, gs.Box):
                 box = gs.flatten_space(box)
-            self.spaces = Spaces(count, np.atleast_1d(box.low), np.atleast_1d(box.high))
+            low, high = np.atleast_1d(box.low), np.atleast_1d(box.high)
+            pixels = np.concatenate([_pixels(part) for part, _ in parts]).reshape(low.shape)
+            self.spaces, self._lengths = Spaces(count, low, high, None, pixels), low.squeeze().shape
             wide_unsigned = box.dtype.kind == "u" and box.dtype.itemsize > 1  # Torch lacks these.
             self.dtype = np.int64 if wide_unsigned else box.dtype
 
     def observation(self, obs: Any) -> Array:
-        if self.spaces.sizes:
-            obs = np.concatenate([np.ravel(x - part.start) for part, x in _parts(self.space, obs)])
-        elif not isinstance(self.space, gs.Box):
-            obs = gs.flatten(self.space, obs)
-        return np.array(obs, self.dtype, ndmin=1)
+        """Raises if `obs` is not finite, or not among a discrete space's values."""
+        try:
+            array = self._converted(obs)
+        except (TypeError, ValueError, KeyError, IndexError) as error:
+            message = f"the observation {brief(obs)} is not in the space {brief(self.space)}"
+            raise InputError(message) from error
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise InputError(f"the observation {brief(obs)} is not finite")
+        return array
+
+    def allowed(self, mask: Any, must_allow: bool = True) -> Array:
+        """An action mask as booleans. Where it may allow nothing, that reads as everything."""
+        flags, count = np.ravel(mask), self.spaces.num_actions
+        if flags.shape != (count,) or not ((flags == 0) | (flags == 1)).all():
+            raise InputError(
+                f"the action mask {brief(mask)} is not a 0 or a 1 for each of the {count} actions"
+            )
+        if must_allow and not flags.any():
+            raise InputError("the action mask allows no action, though the episode goes on")
+        return np.asarray(flags != 0) if flags.any() else np.ones(count, bool)
+
+    def _converted(self, obs: Any) -> Array:
+        if isinstance(self.space, gs.Discrete) and isinstance(obs, int | np.integer):
+            if 0 <= (count := int(obs) - int(self.space.start)) < self.space.n:
+                return np.array([count], self.dtype)
+            raise ValueError(obs)
+        if isinstance(self.space, gs.Box):
+            array = np.asarray(obs)
+            to_whole = array.dtype.kind == "f" and np.dtype(self.dtype).kind != "f"
+            if array.squeeze().shape != self._lengths or (to_whole and (array % 1 != 0).any()):
+                raise ValueError(obs)
+            return np.array(array, self.dtype).reshape(self.spaces.low.shape)
+        counts = [_counts(part, x) for part, x in _parts(self.space, obs) if _is_discrete(part)]
+        flat = np.concatenate(counts) if self.spaces.sizes else gs.flatten(self.space, obs)
+        return np.array(flat, self.dtype).reshape(self.spaces.low.shape)
+
+
+def brief(value: Any) -> str:
+    with np.printoptions(threshold=12, legacy="1.25"):
+        return shorten(str(value), 120, placeholder=" …")
+
+
+def _is_discrete(space: Any) -> bool:
+    return isinstance(space, gs.Discrete | gs.MultiDiscrete)
+
+
+def _sizes(space: Any) -> Array:
+    return np.ravel(space.n if isinstance(space, gs.Discrete) else space.nvec)
+
+
+def _counts(space: Any, obs: Any) -> Array:
+    """A discrete observation, counted from 0."""
+    counts, sizes = np.ravel(obs) - np.ravel(space.start), _sizes(space)
+    each = zip(counts.tolist(), sizes.tolist(), strict=True)
+    if np.size(obs) != len(sizes) or not all(0 <= x < size and x % 1 == 0 for x, size in each):
+        raise ValueError(obs)
+    return np.asarray(counts)
+
+
+def _pixels(space: Any) -> Array:
+    """Which of a space's flattened coordinates are bytes from 0 to 255."""
+    is_image = isinstance(space, gs.Box) and space.dtype == np.uint8 and (space.high == 255).all()
+    return np.full(gs.flatdim(space), bool(is_image))
 
 
 def _parts(space: gym.Space[Any], obs: Any) -> list[tuple[Any, Any]]:
@@ -82,44 +151,114 @@ class Driver:
     """One environment, reset as soon as an episode ends, so that no step is a reset.
 
     Only the first reset is seeded, from (seed, *stream), so neighbouring seeds share nothing.
+
+    Attributes:
+        obs, mask: the observation to act on, and which actions it allows, if not all.
+        reached_mask: the mask of the observation that the last step returned.
+        built_at_random: whether the environment's constructor drew from a global generator.
     """
 
-    def __init__(self, make: Callable[[], gym.Env[Any, Any]], seed: int, *stream: int) -> None:
-        self.env = make()
-        self.adapter = Adapter(self.env)
-        self.seed = int(np.random.SeedSequence([seed, *stream]).generate_state(1)[0])
-        self.generator: Any = None
+    def __init__(
+        self, make: Callable[[], gym.Env[Any, Any]], seed: int, *stream: int, masks: bool = True
+    ) -> None:
+        self.seed, self.steps = stream_seed(seed, *stream), 0
+        self.generators = OwnGenerators(self.seed)
+        unused = packed(self.generators.get())
+        with self.generators:
+            self.env = make()
+        self.built_at_random = packed(self.generators.get()) != unused
+        try:
+            self.adapter, self._masks = Adapter(self.env), masks and mask_reader(self.env)
+            _give_own_spaces(self.env.unwrapped)
+            self.as_built = Attributes(self.env)
+            self.as_built.values = unpacked(packed(self.as_built.values))
+            self.reset(self.seed, keep_generators=True)
+        except BaseException:
+            self.env.close()
+            raise
+
+    def reset(self, seed: int | None = None, keep_generators: bool = False) -> None:
+        """Begin an episode. A `seed` starts every source of randomness afresh."""
         self.actions: list[int] = []
-        self.obs = self.adapter.observation(self.env.reset(seed=self.seed)[0])
+        if seed is not None:
+            if not keep_generators:
+                self.generators = OwnGenerators(seed)
+            for space in (self.env.unwrapped.observation_space, self.env.unwrapped.action_space):
+                space.seed(seed)
+        drawn = None if seed is not None else generator_state(self.env.np_random)
+        self.beginning = {"seed": seed, "np_random": drawn, "global": self.generators.get()}
+        with self.generators:
+            obs, info = self.env.reset(seed=seed)
+            self.obs, self.mask = self._read(obs, info, "a reset")
 
     def step(self, action: int) -> tuple[Array, float, bool, bool]:
-        """The observation reached, the reward, terminated and truncated. `obs` is the one to
-        act on next: the same, or the first of a new episode."""
-        obs, reward, terminated, truncated, _ = self.env.step(self.adapter.first_action + action)
-        reached = self.obs = self.adapter.observation(obs)
+        """The observation reached, the reward, terminated and truncated. A terminal observation
+        is never read: the next episode's first takes its place."""
+        self.steps += 1
         self.actions.append(action)
+        with self.generators:
+            result = self.env.step(self.adapter.first_action + action)
+            obs, reward, terminated, truncated, info = result
+            if not terminated:
+                self.obs, self.mask = self._read(obs, info, "a step", must_allow=not truncated)
+        reached, self.reached_mask = self.obs, self.mask
+        if type(reward) is not float or not math.isfinite(reward):
+            reward = self._reward(reward)
         if terminated or truncated:
-            self._reset()
-        return reached, float(reward), bool(terminated), bool(truncated)
+            self.reset()
+        if terminated:
+            reached, self.reached_mask = self.obs, self.mask
+        return reached, reward, bool(terminated), bool(truncated)
 
-    def snapshot(self) -> dict[str, Any]:
-        """Enough to play this episode again: the generator before its reset, and its actions."""
-        return {"generator": self.generator, "actions": self.actions, "obs": self.obs.tolist()}
+    def close(self) -> None:
+        self.env.close()
 
-    def restore(self, snapshot: dict[str, Any], step: int) -> bool:
-        """Replay a snapshot on a fresh driver. If that ends elsewhere, because the environment
-        has state or randomness of its own, begin a new episode on a new stream and say False."""
-        if snapshot["generator"] is not None:
-            self.env.np_random.bit_generator.state = snapshot["generator"]
-            self._reset()
-        for action in snapshot["actions"]:
-            self.step(action)
-        if self.actions == snapshot["actions"] and self.obs.tolist() == snapshot["obs"]:
-            return True
-        self._reset(int(np.random.SeedSequence([self.seed, step]).generate_state(1)[0]))
-        return False
+    def _read(self, obs: Any, info: Any, source: str, must_allow: bool = True) -> tuple[Array, Any]:
+        try:
+            array = self.adapter.observation(obs)
+            mask = self._masks(obs, info) if self._masks else None
+            if mask is not None:
+                mask = self.adapter.allowed(mask, must_allow)
+        except InputError as error:
+            raise InputError(f"{self._where(source)}, {error}.") from None
+        return array, mask
 
-    def _reset(self, seed: int | None = None) -> None:
-        state = self.env.np_random.bit_generator.state
-        self.generator, self.actions = state if state["bit_generator"] == "PCG64" else None, []
-        self.obs = self.adapter.observation(self.env.reset(seed=seed)[0])
+    def _reward(self, reward: Any) -> float:
+        with suppress(TypeError, ValueError):
+            if math.isfinite(number := float(np.asarray(reward).item())):
+                return number
+        raise InputError(
+            f"{self._where('a step')}, the reward {brief(reward)} is not a finite number."
+        )
+
+    def _where(self, source: str) -> str:
+        name = self.env.spec.id if self.env.spec else type(self.env.unwrapped).__name__
+        if source == "a reset":
+            return f"At the reset of {name} after {self.steps:,} steps"
+        return f"At step {self.steps:,} of {name} (step {len(self.actions):,} of its episode)"
+
+
+def stream_seed(*keys: int) -> int:
+    return int(np.random.SeedSequence(keys).generate_state(1)[0])
+
+
+def _give_own_spaces(env: Any) -> None:
+    """Spaces that belong to the class would share one generator among all its instances."""
+    for name in ("observation_space", "action_space"):
+        if isinstance(space := getattr(type(env), name, None), gym.Space):
+            vars(env).setdefault(name, copy.deepcopy(space))
+
+
+def mask_reader(env: Any) -> Callable[[Any, Any], Any]:
+    """A function from an observation and its info to the action mask, or None if there is none.
+
+    Gymnasium puts the mask in the info, PettingZoo and RLlib in the observation, and
+    Stable-Baselines3 has the method `action_masks()`.
+    """
+    space = env.observation_space
+    if isinstance(space, gs.Dict) and MASK in space.spaces:
+        return lambda obs, info: obs[MASK]
+    if env.has_wrapper_attr("action_masks") and callable(env.get_wrapper_attr("action_masks")):
+        method = env.get_wrapper_attr("action_masks")
+        return lambda obs, info: method()
+    return lambda obs, info: info.get(MASK)

@@ -18,12 +18,14 @@ class Spaces:
     Attributes:
         low, high: bounds shaped like an observation, which features cover.
         sizes: how many values each coordinate takes, if all are discrete. They count from 0.
+        pixels: which coordinates are bytes from 0 to 255.
     """
 
     num_actions: int
     low: Array
     high: Array
     sizes: tuple[int, ...] | None = None
+    pixels: Array | bool = False
 
     @classmethod
     def discrete(cls, num_actions: int, sizes: tuple[int, ...]) -> "Spaces":

@@ -1,14 +1,16 @@
 """Optimal values, and what a policy earns in the long run."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 
 from torchtd.errors import InputError
 from torchtd.exact.chain import Chain
-from torchtd.exact.markov import Matrix
+from torchtd.exact.markov import Matrix, closed_classes, discounted_sum
 from torchtd.exact.mdp import MDP, Array
 
-_MAX_SWEEPS = 200_000
+_MAX_SWEEPS, _MAX_ITERATIONS = 200_000, 300
 
 
 def optimal_action_values(mdp: MDP) -> Array:
@@ -29,6 +31,34 @@ def optimal_action_values(mdp: MDP) -> Array:
             return q
         v += change / 2 if differential else change  # Half steps settle on periodic chains too.
     raise InputError(f"value iteration does not settle with gamma {mdp.gamma}: lower it")
+
+
+def policy_action_values(mdp: MDP, policy: Callable[[Array], Array], first: Array) -> Array:
+    """The q that is the action values of `policy(q)`, by policy iteration from `first`.
+
+    This is what on-policy control should learn. It is NaN where there is none: the policy never
+    ends an undiscounted episode, or the iteration does not settle.
+    """
+    rewards, transitions = _model(mdp)
+    q, pairs = first, np.arange(first.size)
+    terminal = np.bincount(
+        mdp.outcomes.state * mdp.num_actions + mdp.outcomes.action,
+        mdp.outcomes.prob * mdp.outcomes.terminal,
+        first.size,
+    )
+    for iteration in range(_MAX_ITERATIONS):
+        choosing = sparse.csr_array((policy(q).ravel(), (pairs // mdp.num_actions, pairs)))
+        onward = choosing @ transitions
+        onward.eliminate_zeros()
+        ends = choosing @ terminal > 0
+        if mdp.gamma == 1 and not all(ends[states].any() for states in closed_classes(onward)):
+            break
+        v = discounted_sum(mdp.gamma * onward, choosing @ rewards)
+        change = (rewards + mdp.gamma * (transitions @ v)).reshape(q.shape) - q
+        if abs(change).max() <= 1e-9 * abs(q).max():
+            return np.asarray(q + change)
+        q = q + change * (1 if iteration < 30 else 0.25)  # Full steps can cycle under a softmax.
+    return np.full_like(first, np.nan)
 
 
 def expected_return(mdp: MDP, policies: Array, steps: int) -> Array:

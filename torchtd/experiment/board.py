@@ -2,9 +2,9 @@
 whenever a command starts, so no point is ever logged twice."""
 
 import math
-import shutil
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from torchtd.experiment.settings import Setting, label, seeds_of
 
 _MOST_EVENTS, _MOST_POINTS, _FEWEST_POINTS = 4000, 1000, 10
 _LONGEST_NAME = 200
+_EVENTS = "events.out.tfevents.{}.torchtd"
 
 
 class Board:
@@ -37,11 +38,11 @@ class Board:
         self.shown = np.append(np.arange(0, last, math.ceil(last / most)), last)
         self.written: Counter[int] = Counter()
         self.sums: dict[str, Array] = {}
-        shutil.rmtree(folder, ignore_errors=True)
+        _remove_earlier_events(folder)
         names = [label(setting.params) or "run" for setting in settings]
         if len(set(names)) < len(names) or max(map(len, names)) > _LONGEST_NAME:
             names = [f"{i} {name[:_LONGEST_NAME]}" for i, name in enumerate(names)]
-        stamp = f"events.out.tfevents.{int(time.time())}.torchtd"
+        stamp = _EVENTS.format(int(time.time()))
         self.files = [folder / name / stamp for name in names]
 
     def update(self, chunk: Chunk, history: History) -> None:
@@ -80,6 +81,14 @@ class Board:
         return {f"{name}/{part}": x.tolist() for part, x in ({"mean": mean} | band).items()}
 
 
+def _remove_earlier_events(folder: Path) -> None:
+    """Whatever else a user keeps in the folder stays."""
+    for file in list(folder.glob(f"*/{_EVENTS.format('*')}")):
+        with suppress(OSError):
+            file.unlink()
+            file.parent.rmdir()
+
+
 def _power_sums(name: str, values: Array) -> Array:
     """Over the seeds: the number of values, their sum, and that of their squares."""
     counted = has_value(name, values)
@@ -91,8 +100,8 @@ def _opening(setting: Setting, tags: list[str]) -> list[Any]:
     """The file's version, the hyperparameters, and charts of each mean with its band."""
     values = {
         key: x if isinstance(x, bool | int | float) else str(x)
-        for key, x in (setting.config | setting.params).items()
-        if x is not None and (key in setting.read or key.endswith(".name"))
+        for key, x in (setting.config | setting.varying).items()
+        if x is not None and (key in (*setting.read, "seed", "num_seeds") or key.endswith(".name"))
     }
     charts = []
     for name in (tag.removesuffix("/low") for tag in tags if tag.endswith("/low")):

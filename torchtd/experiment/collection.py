@@ -10,7 +10,7 @@ import torch
 from torchtd.exact.mdp import Array
 from torchtd.experiment.chunks import Chunk
 from torchtd.experiment.folder import RunFolder
-from torchtd.experiment.history import History, is_single_weight, mean_of
+from torchtd.experiment.history import History, is_single_weight, mean_of, scored
 from torchtd.experiment.settings import Config, seeds_of
 from torchtd.trees import Tree, tree_map
 
@@ -33,7 +33,7 @@ class Collection:
         self.positions = [chunk.positions(self.seeds) for chunk in self.chunks]
         self.by_run: dict[str, dict[str, Array]] = defaultdict(dict)
 
-    def write_metrics(self) -> None:
+    def write_metrics(self, staged: bool = False) -> None:
         """As far as any chunk has come. What a run has not reached or does not have is NaN."""
         names: dict[str, None] = {}
         length = 0
@@ -41,7 +41,7 @@ class Collection:
             names |= dict.fromkeys(history.names)
             length = max(length, history.length)
         slabs = {name: self._slabs(name, length) for name in names}
-        self.folder.write_metrics(self.points[:length], self.shape, slabs)
+        self.folder.write_metrics(self.points[:length], self.shape, slabs, staged)
 
     def ends(self) -> dict[str, Array]:
         """Each `History.ends`, as `[settings, seeds]`."""
@@ -61,6 +61,14 @@ class Collection:
                 parts[setting].append({name: w[rank] for name, w in each.items()})
         return [tree_map(lambda *w: torch.cat(w), *own) if own[1:] else own[0] for own in parts]
 
+    def wrappers(self) -> list[list[bytes]]:
+        """For each setting and seed, what its Gymnasium wrappers have learned."""
+        found: list[list[bytes]] = [[] for _ in range(self.shape[0])]
+        for chunk in self.chunks:
+            for run, saved in enumerate(self._saved(chunk)["runs"]["environments"] or ()):
+                found[chunk.settings[run // len(chunk.seeds)]].append(saved["wrappers"])
+        return found
+
     def compiled(self) -> bool:
         return all(self._saved(chunk)["runs"]["engine"]["compiled"] for chunk in self.chunks)
 
@@ -69,7 +77,7 @@ class Collection:
 
     def _slabs(self, name: str, length: int) -> Iterator[Array]:
         runs, size = self.shape[0] * self.shape[1], _NUMBERS_AT_ONCE // length + 1
-        figures = []
+        figures, counted = [], scored(self.points[:length], self.config)
         for first in range(0, runs, size):
             slab = np.full((min(size, runs - first), length), np.nan, self.config["dtype"])
             for chunk, positions in zip(self.chunks, self.positions, strict=True):
@@ -77,7 +85,9 @@ class Collection:
                 if own.start < own.stop and name in (history := self._history(chunk)).names:
                     slab[positions[own] - first, : history.length] = history.metric(name, runs=own)
             if not is_single_weight(name):
-                figures.append(np.stack([slab[:, 0], slab[:, -1], mean_of(name, slab, 1)]))
+                figures.append(
+                    np.stack([slab[:, 0], slab[:, -1], mean_of(name, slab[:, counted], 1)])
+                )
             yield slab
         if figures:
             for kind, x in zip(("initial", "final", "average"), np.hstack(figures), strict=True):
@@ -88,6 +98,6 @@ class Collection:
 
     def _saved(self, chunk: Chunk) -> dict[str, Any]:
         """Mapped anew each time, so that what has been read leaves the memory again."""
-        saved = self.folder.read_tensors(chunk.checkpoint, verify=False)
+        saved = self.folder.read_checkpoint(chunk.checkpoint, verify=False)
         assert saved
         return saved

@@ -4,6 +4,7 @@ Nothing here imports torch, so that help and misspellings are answered at once.
 """
 
 import gc
+import io
 import logging
 import os
 import re
@@ -28,11 +29,11 @@ _NO_SIDE_EFFECTS = (
 
 
 class Interrupted(BaseException):
-    """A signal stopped the work, which was saved."""
+    """Signals stopped the work, which was saved."""
 
-    def __init__(self, signal: int, out: str) -> None:
-        super().__init__(signal, out)
-        self.signal, self.out = signal, out
+    def __init__(self, signals: list[int], out: str) -> None:
+        super().__init__(signals, out)
+        self.signals, self.out = signals, out
 
 
 def options(group: str) -> dict[str, str]:
@@ -79,13 +80,15 @@ def compose_training(overrides: list[str]) -> dict[str, Any]:
     """The config that `python -m torchtd.train` makes of these overrides."""
     if flags := [word for word in overrides if word.startswith("-")]:
         raise InputError(f"Only key=value is allowed here, not {flags[0]}.")
+    from torchtd.experiment.config_files import with_given_keys
+
     found: list[dict[str, Any]] = []
     run_hydra(CONF / "config.yaml", quote_training_paths(overrides), found.append)
-    return found[0]
+    return with_given_keys(found[0], overrides)
 
 
 def is_sweep(arguments: list[str]) -> bool:
-    return bool({"-m", "--multirun"} & set(arguments))
+    return bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & {x.lstrip("+") for x in arguments})
 
 
 def run_hydra(file: Path, arguments: list[str], job: Callable[[Any], None]) -> None:
@@ -125,6 +128,8 @@ def run_hydra(file: Path, arguments: list[str], job: Callable[[Any], None]) -> N
         raise unknown(group, name, error.options) from None
     except (HydraException, OmegaConfBaseException) as error:
         raise _explained(error) from None
+    except RecursionError:
+        raise InputError("The keys are nested too deeply to read.") from None
     except YAMLError as error:
         raise InputError(" ".join(str(error).split())) from None
     finally:
@@ -177,6 +182,8 @@ def show_log() -> None:
 def exit_on_errors(command: Callable[[], None]) -> None:
     """Run a command as the whole of a process."""
     tune_process()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows has no λ.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         command()
     except InputError as error:
@@ -187,6 +194,6 @@ def exit_on_errors(command: Callable[[], None]) -> None:
         print(
             f"Stopped, and saved. To continue, run the same command with {again}", file=sys.stderr
         )
-        sys.exit(128 + stop.signal)
+        sys.exit(128 + stop.signals[0])
     except KeyboardInterrupt:
         sys.exit(130)

@@ -1,105 +1,149 @@
 """Fills in the keys that a config leaves at `auto`."""
 
 import math
+from functools import cache
 from typing import Any
 
-import torch
-import yaml
-
-from torchtd.engine.runs import available_cores
 from torchtd.engine.streams import MAX_COUNTER
+from torchtd.envs.catalog import TASKS
 from torchtd.errors import InputError
-from torchtd.experiment.command_line import CONF
-from torchtd.experiment.keys import AUTO, checked
-from torchtd.experiment.problems import make_problem, registered_time_limit
+from torchtd.experiment import machine
+from torchtd.experiment.config_files import document, option_keys
+from torchtd.experiment.keys import AUTO, KEYS, checked, makes_grid
+from torchtd.experiment.methods import has_hidden_layer
+from torchtd.experiment.problems import gym_source, make_problem
 from torchtd.experiment.representation import Representation
-from torchtd.experiment.settings import Config, Setting, envelope, grid
+from torchtd.experiment.settings import Config, Setting, batches, grid
+from torchtd.experiment.step_sizes import StepSizes
 from torchtd.experiment.suitability import check_suitable
+from torchtd.nets.deep import looks_channels_first
 
-COMPILE_FROM_STEPS = 5000
-COMPILE_FROM_RUN_STEPS = 5_000_000
-GPU_FROM_RUNS_PER_WORKER = 64
+_LARGEST_TABLE = 2**14
 _SCHEDULES = {
     "optim.lr": "optim.decay_steps",
     "algo.epsilon": "algo.explore_steps",
     "algo.temperature": "algo.explore_steps",
 }
-_KEPT_FROM_THE_START = ("engine", "device", "eval_every")
+_CHOSEN_AFRESH = ("out", "workers", "engine", "device", "checkpoint_seconds", "given")
+_KEPT_FROM_THE_START = ("eval_every", "chunk_runs")
 
 
 def resolve(config: Config, stored: Config | None = None) -> Config:
-    """A checked config with no `auto` left; `chosen` lists the keys that had it.
+    """A checked config with a value for every key.
 
-    A run that is resumed keeps its `stored` choices, whatever the defaults are now.
+    A key whose default differs between the settings of a grid stays `auto`, and `per_setting`
+    lists its values. A run that is resumed keeps its `stored` defaults, whatever they are now.
     """
     config = checked(config)
+    config["given"] = [key for key in config.get("given") or () if config.get(key) != AUTO]
     if config["episodes"] is not None:
         if config["steps"] not in (AUTO, None):
             raise InputError("Give steps or episodes, not both.")
         config["steps"] = None
     elif config["steps"] is None:
         raise InputError("Give a budget: steps or episodes.")
-    chosen = [key for key, value in config.items() if value == AUTO]
-    if stored:
-        kept = {*stored["chosen"], *_KEPT_FROM_THE_START} - {"workers"}
-        config |= {key: stored[key] for key in chosen if key in kept}
-        config["chunk_runs"] = config["chunk_runs"] or stored["chunk_runs"]
-
-    tuned = _tuned(config)
-    per_norm = tuned.pop("lr_per_norm")
-    tuned |= {schedule: 0 for key, schedule in _SCHEDULES.items() if config[key] != AUTO}
-    config |= checked({key: tuned[key] for key in tuned if config.get(key) == AUTO})
     if config["seed"] + config["num_seeds"] - 1 > MAX_COUNTER:
         raise InputError(f"seed + num_seeds must be at most {MAX_COUNTER + 1:,}.")
-    if config["device"] == "cuda" and not torch.cuda.is_available():
-        advice = "This run began on one, and needs one to go on." if stored else "Use device=cpu."
-        raise InputError(f"device=cuda, but torch finds no CUDA GPU. {advice}")
-
-    budget = config["steps"] or config["episodes"]
-    settings = grid(config)
-    steps = config["steps"] or config["episodes"] * tuned["steps_per_episode"]
-    long = steps >= COMPILE_FROM_STEPS
-    runs = len(settings) * config["num_seeds"]
-    long |= steps * runs >= COMPILE_FROM_RUN_STEPS
-    derived = {
-        "eval_every": math.ceil(budget / tuned["points"]) if config["steps"] else 1,
-        "engine": "compiled" if long else "eager",
-        "workers": available_cores(),
-    }
-    config |= {key: value for key, value in derived.items() if config[key] == AUTO}
-    if config["device"] == AUTO:
-        config["device"] = "cuda" if _suits_a_gpu(config, envelope(settings), runs) else "cpu"
+    if stored:
+        config = _with_stored_defaults(config, stored)
     if config["env.name"] == "gym" and config["env.time_limit"] == AUTO:
-        config["env.time_limit"] = registered_time_limit(settings[0])
-        settings = grid(config)
-    if config["optim.lr"] == AUTO:
-        config["optim.lr"] = _scaled_lr(per_norm, envelope(settings))
-    for key in (key for key, value in config.items() if value == AUTO):
+        config["env.time_limit"] = gym_source(config).registered_limit
+    config = _with_table_or_network(config)
+
+    settings = grid(config)
+    tuned = [_tuned(setting) for setting in settings]
+    open_keys = [key for key in tuned[0] if key in config and settings[0][key] == AUTO]
+    plain = [key for key in open_keys if key != "optim.lr"]
+    config = _with_defaults(config, [{key: own[key] for key in plain} for own in tuned])
+    config = _with_defaults(config, _from_the_features(config, tuned))
+
+    if config["eval_every"] == AUTO:
+        config["eval_every"] = math.ceil((config["steps"] or 1) / tuned[0]["points"])
+    steps = config["steps"] or config["episodes"] * tuned[0]["steps_per_episode"]
+    settings = grid(config)
+    config |= machine.choose(config, settings, steps, stored)
+    for key in (key for key, value in (config | settings[0].varying).items() if value == AUTO):
         if not (key.startswith("net.") and config["net.name"] == "custom"):
             raise InputError(f"{key} cannot be auto: give it a value.")
-    return config | {"chosen": chosen}
+    return config
 
 
-def _suits_a_gpu(config: Config, setting: Setting, runs: int) -> bool:
-    """Only where a step of all the runs takes the CPU milliseconds, far longer than a GPU needs
-    to launch its kernels: many networks that learn from batches, with no Python in the loop."""
-    deep = config["net.name"] in ("mlp", "conv") and setting["algo.replay"]
-    native = config["engine"] == "compiled" and config["env.name"] != "gym"
-    many = runs >= GPU_FROM_RUNS_PER_WORKER * config["workers"]
-    return bool(deep and native and many) and torch.cuda.is_available()
+def _with_stored_defaults(config: Config, stored: Config) -> Config:
+    """The stored value of each key that the user gave neither then nor now."""
+    given = {*config["given"], *stored["given"], *_CHOSEN_AFRESH}
+    given -= {key for key in _KEPT_FROM_THE_START if config[key] in (AUTO, None)}
+    kept = {key: value for key, value in stored.items() if key not in given}
+    if config["episodes"]:
+        kept.pop("steps", None)
+    config = config | kept
+    if any(makes_grid(key, x) and x != config.get(key) for key, x in stored.items()) or any(
+        makes_grid(key, x) and x != stored.get(key) for key, x in config.items()
+    ):  # Another grid, which will be refused.
+        return {key: value for key, value in config.items() if key != "per_setting"}
+    per_setting = [
+        {key: value for key, value in own.items() if config[key] == AUTO}
+        for own in config.pop("per_setting", ())
+    ]
+    return config | ({"per_setting": per_setting} if any(per_setting) else {})
 
 
-def _tuned(config: Config) -> Config:
-    """What the rules of conf/tuned.yaml say for this config. Later rules win."""
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    tuned: Config = {}
-    for rule in yaml.load((CONF / "tuned.yaml").read_text("utf-8"), loader):
+def _with_defaults(config: Config, defaults: list[Config]) -> Config:
+    """The config with each setting's `defaults`."""
+    shared = {key: x for key, x in defaults[0].items() if all(own[key] == x for own in defaults)}
+    if len(shared) == len(defaults[0]):
+        return config | shared
+    so_far: list[Config] = config.get("per_setting") or [{}] * len(defaults)
+    each = zip(so_far, defaults, strict=True)
+    rest = [earlier | {k: x for k, x in own.items() if k not in shared} for earlier, own in each]
+    return config | shared | {"per_setting": rest}
+
+
+def _with_table_or_network(config: Config) -> Config:
+    """Settles `net=auto` and `optim=auto`. A key that only an MLP or Adam takes asks for them."""
+    if AUTO not in (config["net.name"], config["optim.name"]):
+        return config
+    table = config["env.name"] not in TASKS
+    if config["env.name"] == "gym":
+        sizes = gym_source(config).adapter.spaces.sizes
+        table = sizes is not None and math.prod(sizes) <= _LARGEST_TABLE
+    table &= config["features.name"] in (AUTO, "own", "tabular")
+    table &= config["algo.normalize"] is not True
+    for group, simple, general in (("net", "linear", "mlp"), ("optim", "sgd", "adam")):
+        if config[f"{group}.name"] == AUTO:
+            keys = option_keys(group, general)
+            if table and not keys.keys() & {*config["given"]} - {f"{group}.name"}:
+                config = {key: value for key, value in config.items() if key not in keys}
+                config |= checked(option_keys(group, simple))
+            else:
+                config = config | {f"{group}.name": general}
+        table &= config["net.name"] == "linear"
+    return config
+
+
+def _tuned(setting: Setting) -> Config:
+    """What conf/tuned.yaml says for a setting. Settings that it cannot tell apart share it."""
+    tested = [(key, setting.get(key)) for key in _tested_keys() if key in setting.config]
+    constant = [_SCHEDULES[key] for key in _SCHEDULES if setting[key] != AUTO]
+    return _apply_rules(tuple(tested), tuple(constant))
+
+
+@cache
+def _tested_keys() -> list[str]:
+    names = {key for rule in document("tuned") for key in rule.get("when", ())}
+    return sorted(names | {f"{name}.name" for name in names})
+
+
+@cache
+def _apply_rules(tested: tuple[tuple[str, Any], ...], constant: tuple[str, ...]) -> Config:
+    config, tuned = dict(tested), dict[str, Any]()
+    for rule in document("tuned"):
         now = config | {key: tuned[key] for key in tuned if config.get(key) == AUTO}
         if all(_matches(now, key, wanted) for key, wanted in rule.get("when", {}).items()):
             if "lr_per_norm" in rule["set"]:
                 tuned.pop("optim.lr", None)
             tuned |= rule["set"]
-    return tuned
+    tuned |= dict.fromkeys(constant, 0)
+    return tuned | checked({key: value for key, value in tuned.items() if key in KEYS})
 
 
 def _matches(config: Config, key: str, wanted: Any) -> bool:
@@ -107,9 +151,32 @@ def _matches(config: Config, key: str, wanted: Any) -> bool:
     return value in (wanted if isinstance(wanted, list) else [wanted])
 
 
-def _scaled_lr(per_norm: float, setting: Setting) -> float:
-    """A step size for linear SGD that suits the size of the features and the ratios."""
-    problem = make_problem(setting)
-    check_suitable(setting, problem)
-    size = Representation(setting, problem).squared_norm() * problem.largest_ratio(setting)
-    return float(f"{per_norm / (size or 1):.3g}")
+def _from_the_features(config: Config, tuned: list[Config]) -> list[Config]:
+    """Each setting's defaults that follow from its problem, features and network."""
+    settings = grid(config)
+    found: list[Config] = [{} for _ in settings]
+    keys = ("optim.lr", "algo.aux", "net.channels_first")
+    wanted = [key for key in keys if settings[0].get(key) == AUTO]
+    if config["net.name"] == "custom":  # Its keys are its own.
+        wanted = [key for key in wanted if not key.startswith("net.")]
+    for batch in batches(settings) if wanted else ():
+        first = settings[batch[0]]
+        problem = make_problem(first)
+        check_suitable(first, problem)
+        representation = Representation(first, problem)
+        shared: Config = {}
+        if "net.channels_first" in wanted:
+            shared["net.channels_first"] = looks_channels_first(representation.encoder.shape)
+        if "algo.aux" in wanted:
+            shared["algo.aux"] = "head" if has_hidden_layer(first, representation) else "network"
+        step_sizes = StepSizes(representation)
+        for i in batch:
+            found[i] = dict(shared)
+            if "optim.lr" in wanted:
+                found[i]["optim.lr"] = _step_size(settings[i], tuned[i], step_sizes)
+    return found
+
+
+def _step_size(setting: Setting, tuned: Config, step_sizes: StepSizes) -> float:
+    lr = tuned.get("optim.lr") or step_sizes.scaled(tuned["lr_per_norm"], setting)
+    return float(min(lr, step_sizes.largest(setting)) if setting["optim.name"] == "sgd" else lr)

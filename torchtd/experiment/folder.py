@@ -6,6 +6,7 @@ import json
 import os
 import pickle
 import re
+import sys
 import time
 import zipfile
 from collections.abc import Callable, Iterator
@@ -22,17 +23,20 @@ from numpy.lib import format as npy
 from torchtd import __version__
 from torchtd.errors import InputError, headline
 from torchtd.exact.mdp import Array
+from torchtd.experiment import migrations
+from torchtd.experiment.config_files import with_new_keys
+from torchtd.experiment.fingerprints import DIGESTS
+from torchtd.experiment.keys import AUTO
+from torchtd.experiment.migrations import FORMAT
 from torchtd.experiment.settings import Config, flatten, nest
 from torchtd.experiment.signals import LOCK
 
-FORMAT = 1
 _LONGEST_NAME = 150
-DIGEST = "env_file_sha256"
 CONFIG, SUMMARY, METRICS = "config.yaml", "summary.json", "metrics.npz"
 CHECKPOINT, WEIGHTS, PROBLEM, EVENTS = "checkpoint.pt", "weights.pt", "problem.txt", "tensorboard"
 
-MAY_DIFFER = ("out", "workers", "checkpoint_seconds", "env.file", "chosen")
-"""Keys that do not change the results. A problem file is compared by its content."""
+_MAY_DIFFER = ("out", "workers", "checkpoint_seconds", "engine", "device", "env.file", "given")
+"""Keys that change the results only by rounding. A problem file is compared by its content."""
 
 
 def new_folder(name: str) -> Path:
@@ -115,17 +119,42 @@ class RunFolder:
                         f"{self.path} has a {name} but no {CONFIG}. Choose another out."
                     )
             return None
-        return flatten({key: x for key, x in stored.items() if key not in ("format", "versions")})
+        config = flatten({key: x for key, x in stored.items() if key not in ("format", "versions")})
+        for migration in migrations.since(stored["format"]):
+            config = migration.config(config)
+        return with_new_keys(config)
 
     def read_summary(self) -> dict[str, Any] | None:
         return self._read(SUMMARY, lambda path: json.loads(path.read_bytes()))
 
-    def read_tensors(self, name: str, verify: bool = True) -> dict[str, Any] | None:
+    def read_results(self) -> dict[str, Any] | None:
+        """The summary of a finished budget. It stays while a larger one is being trained."""
+        summary = self.read_summary()
+        return summary if summary and "settings" in summary else None
+
+    def read_checkpoint(self, name: str, verify: bool = True) -> dict[str, Any] | None:
+        saved = self._read_tensors(name, verify)
+        for migration in migrations.since(saved["format"]) if saved else ():
+            saved = saved and migration.checkpoint(saved)
+        return saved
+
+    def read_weights(self) -> dict[str, Any] | None:
+        def checkpoints() -> list[Any]:
+            return [self.read_checkpoint(x.name) for x in self.path.glob("checkpoint*.pt")]
+
+        weights = self._read_tensors(WEIGHTS, verify=True)
+        for migration in migrations.since(weights["format"]) if weights else ():
+            weights = weights and migration.weights(weights, checkpoints)
+        return weights
+
+    def _read_tensors(self, name: str, verify: bool) -> dict[str, Any] | None:
         def load(path: Path) -> Any:
             with zipfile.ZipFile(path) as archive:  # torch.load does not check the checksums.
                 if verify and archive.testzip():
                     raise ValueError("a checksum does not match")
-            return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+            # Windows cannot replace a file that is mapped into memory.
+            mapped = sys.platform != "win32"
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
 
         return self._read(name, load)
 
@@ -134,33 +163,60 @@ class RunFolder:
         stored = self.read_config()
         if stored is None:
             return
+        named = {digest: key for key, digest in DIGESTS.items()}
         differences = []
         for key in config | stored:
             old, new = stored.get(key), config.get(key)
-            grew = key in ("steps", "episodes") and old and new and new > old
-            if old != new and key not in MAY_DIFFER and not grew:
-                changed = "the content of env.file has changed"
-                differences.append(changed if key == DIGEST else f"{key} was {old}, is {new}")
+            another_budget = key in ("steps", "episodes") and old and new
+            left_open = old == AUTO and key not in stored.get("per_setting", [{}])[0]
+            if old == new or key in (*_MAY_DIFFER, "per_setting") or another_budget or left_open:
+                continue
+            if key not in named:
+                differences.append(f"{key} was {old}, is {new}")
+            elif named[key] == "env.file":
+                differences.append("the content of env.file has changed")
+            elif old and stored[named[key]] == config.get(named[key]):
+                differences.append(
+                    f"what {named[key]}={config[named[key]]} names has changed (if that leaves "
+                    f"its results the same, delete the line {key} from {CONFIG})"
+                )
         if differences:
             raise InputError(
                 f"{self.path} holds a different run: {'; '.join(differences)}. "
                 "Choose another out, or give the same keys."
             )
 
-    def write_config(self, config: Config) -> None:
+    def write_config(self, config: Config, staged: bool = False) -> None:
         versions = {"torchtd": __version__, "torch": str(torch.__version__)}
-        document = {"format": FORMAT, "versions": versions} | nest(config)
+        document = {"format": FORMAT, "versions": versions} | nest(config | {"out": str(self.path)})
         text = yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
-        write_atomically(self.path / CONFIG, lambda file: file.write(text.encode()))
+        write_atomically(self._file(CONFIG, staged), lambda file: file.write(text.encode()))
         if config.get("env.file"):
             content = Path(config["env.file"]).read_bytes()
             write_atomically(self.path / PROBLEM, lambda file: file.write(content))
 
-    def write_summary(self, summary: dict[str, Any]) -> None:
-        write_json(self.path / SUMMARY, summary)
+    def write_summary(self, summary: dict[str, Any], staged: bool = False) -> None:
+        write_json(self._file(SUMMARY, staged), summary)
+
+    def write_status(self, status: str) -> None:
+        self.write_summary((self.read_results() or {}) | {"format": FORMAT, "status": status})
+
+    def publish(self) -> None:
+        """Put the `staged` files in place, in one short stretch, so that they describe one budget.
+        The config comes last: until then the same command finishes the job."""
+        with _writing(self.path):
+            for name in (METRICS, WEIGHTS, SUMMARY, CONFIG):
+                self._file(name, staged=True).replace(self.path / name)
+
+    def _file(self, name: str, staged: bool) -> Path:
+        return self.path / (f".{name}.staged" if staged else name)
 
     def write_metrics(
-        self, points: Array, runs: tuple[int, int], metrics: dict[str, Iterator[Array]]
+        self,
+        points: Array,
+        runs: tuple[int, int],
+        metrics: dict[str, Iterator[Array]],
+        staged: bool,
     ) -> None:
         """Each metric comes in slabs of `[some runs, points]`, so that none is whole in memory."""
 
@@ -176,7 +232,7 @@ class RunFolder:
                         for slab in itertools.chain([first], slabs):
                             member.write(slab.data.cast("B"))
 
-        write_atomically(self.path / METRICS, write)
+        write_atomically(self._file(METRICS, staged), write)
 
     def metric_names(self) -> list[str]:
         return self._read_metrics(lambda stored: [name for name in stored if name != "step"])
@@ -194,8 +250,10 @@ class RunFolder:
             raise InputError(f"{self.path} has no {METRICS}.")
         return found["found"]
 
-    def write_tensors(self, name: str, data: dict[str, Any]) -> None:
-        write_atomically(self.path / name, lambda file: torch.save({"format": FORMAT} | data, file))
+    def write_tensors(self, name: str, data: dict[str, Any], staged: bool = False) -> None:
+        write_atomically(
+            self._file(name, staged), lambda file: torch.save({"format": FORMAT} | data, file)
+        )
 
     def _read(self, name: str, read: Callable[[Path], Any]) -> dict[str, Any] | None:
         path = self.path / name
@@ -210,8 +268,8 @@ class RunFolder:
         version = data.get("format") if isinstance(data, dict) else None
         if version is None:
             raise InputError(f"{path} was not written by torchtd. Choose another folder.")
-        if version != FORMAT:
-            raise InputError(f"{path} has format {version}, and this torchtd reads {FORMAT}.")
+        if version not in range(1, FORMAT + 1):
+            raise InputError(f"{path} has format {version}, and this torchtd reads 1 to {FORMAT}.")
         return data
 
 
@@ -219,11 +277,3 @@ _UNREADABLE = (
     OSError, ValueError, RuntimeError, EOFError, yaml.YAMLError, zipfile.BadZipFile,
     pickle.UnpicklingError,
 )  # fmt: skip
-
-
-def with_file_digest(config: Config) -> Config:
-    """The config with a digest of its problem file, so that an edit counts as a difference."""
-    file = config.get("env.file")
-    if not file or not os.path.isfile(file):
-        return config
-    return config | {DIGEST: hashlib.sha256(Path(file).read_bytes()).hexdigest()}

@@ -37,10 +37,10 @@ def forecasts(
     known: dict[tuple[float, ...], list[ExpectedUpdate]] = {}
     found: list[Forecast | None] = []
     for noted in settings:
-        s = Setting(noted.config, noted.params)
+        s = noted.unnoted()
         if not _covered(s):
             return [None] * len(settings)
-        key = tuple(x for name, x in s.params.items() if not name.startswith(_STEP_SIZE_ALONE))
+        key = tuple(x for name, x in s.varying.items() if not name.startswith(_STEP_SIZE_ALONE))
         if key not in known:
             assert problem.chain
             method = method_of(s, problem)

@@ -1,6 +1,7 @@
 """Steps a Gymnasium environment for each run, between the engine's steps."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,10 @@ import torch
 from torch import Tensor
 
 from torchtd.engine import Runs
+from torchtd.envs import gym_saving
+from torchtd.envs.global_generators import restored_afterwards
+from torchtd.envs.gym_bridge import TRAINING, Driver
+from torchtd.envs.gym_saving import Restored
 from torchtd.experiment.problems import Problem
 from torchtd.trees import Tree, choose
 
@@ -16,66 +21,106 @@ log = logging.getLogger(__name__)
 
 
 class GymRuns:
-    def __init__(self, problem: Problem, like: Tensor) -> None:
-        self.problem, self.like = problem, like
-        self.drivers: list[Any] = []
+    """The environments of training.
 
-    def open(self, seeds: list[int]) -> Tree:
-        """Make and reset the environments. Returns the inputs that an `External` world reads."""
-        from torchtd.envs.gym_bridge import TRAINING, Driver
+    Attributes:
+        masks: whether actions keep to the environment's masks.
+        begin: from the inputs to the state of the runs' sources at an episode's start.
+    """
 
-        assert self.problem.make_env
-        self.close()
-        self.drivers = [Driver(self.problem.make_env, seed, TRAINING) for seed in seeds]
-        self.observations = np.stack([(driver.obs, driver.obs) for driver in self.drivers])
-        self.signals = torch.zeros(len(seeds), 3, dtype=self.like.dtype).numpy()
+    begin: Callable[[Tree], Tree]
+
+    def __init__(self, problem: Problem, like: Tensor, masks: bool) -> None:
+        self.problem, self.like, self.masks = problem, like, masks
+        self.drivers: list[Driver] = []
+
+    def blank(self, count: int) -> Tree:
+        """Inputs that an `External` world can read, before any environment is made."""
+        assert self.problem.adapter
+        spaces = self.problem.spaces
+        self.observations = np.zeros((count, 2, *spaces.low.shape), self.problem.adapter.dtype)
+        self.allowed = np.ones((count, 2, spaces.num_actions), np.uint8)
+        self.signals = torch.zeros(count, 3, dtype=self.like.dtype).numpy()
         return self._inputs()
 
+    def open(self, seeds: list[int]) -> Tree:
+        """Make and reset the environments, and return the first inputs."""
+        self.close()
+        self.blank(len(seeds))
+        for seed in seeds:
+            self.drivers.append(self.driver(seed))
+        return self._onward_inputs()
+
+    def driver(self, seed: int) -> Driver:
+        return Driver(self.problem.make_env, seed, TRAINING, masks=self.masks)
+
     def close(self) -> None:
-        for driver in self.drivers:
-            driver.env.close()
+        while self.drivers:
+            self.drivers.pop().close()
 
     def advance(self, runs: Runs, steps: int, until: int | None) -> None:
         """Take `steps` steps, in which runs that have finished `until` episodes wait."""
         feeds = [runs.feeder(name, x) for name, x in self._shared().items()]
         active = range(len(self.drivers))
-        for _ in range(steps):
-            if until is not None:
-                active = (runs.read("episodes") < until).nonzero()[:, 0].tolist()
-                if not active:
-                    return
-            actions = runs.read("source", "choice", "action").tolist()
-            for run in active:
-                driver = self.drivers[run]
-                self.observations[run, 0], *self.signals[run] = driver.step(actions[run])
-                self.observations[run, 1] = driver.obs
-            for feed in feeds:
-                feed()
-            runs.advance(1)
+        with restored_afterwards():
+            for _ in range(steps):
+                if until is not None:
+                    active = (runs.read("episodes") < until).nonzero()[:, 0].tolist()
+                    if not active:
+                        return
+                actions = runs.read("source", "choice", "action").tolist()
+                for run in active:
+                    driver = self.drivers[run]
+                    self.observations[run, 0], *self.signals[run] = driver.step(actions[run])
+                    self.allowed[run, 0] = 1 if driver.reached_mask is None else driver.reached_mask
+                    self._show(run)
+                for feed in feeds:
+                    feed()
+                runs.advance(1)
 
     def snapshot(self) -> list[dict[str, Any]]:
-        return [driver.snapshot() for driver in self.drivers]
+        return [gym_saving.snapshot(driver) for driver in self.drivers]
 
-    def restore(
-        self, snapshots: list[dict[str, Any]], runs: Runs, begin: Callable[[Tree], Tree]
-    ) -> None:
-        """Replay each run's unfinished episode. Where that fails, `begin` a new one."""
-        steps = runs.read("step").tolist()
-        each = zip(self.drivers, snapshots, steps, strict=True)
-        lost = torch.tensor([not driver.restore(*saved) for driver, *saved in each])
-        if not lost.any():
-            return
-        log.warning(
-            "The environments of %d runs cannot be restored. Each drops its unfinished episode "
-            "and begins a new one, so from here on it differs from an unbroken run.",
-            lost.sum(),
-        )
-        self.observations[:, 1] = [driver.obs for driver in self.drivers]
-        old, new = runs.read("source"), begin(self._inputs())
-        new["totals"] = old["totals"]
-        lost = lost.to(self.like.device)
-        source = torch.func.vmap(choose)(lost, new, old)
-        runs.write(source, "state", "source")
+    def restore(self, snapshots: list[dict[str, Any]], runs: Runs) -> None:
+        outcomes = Counter(self.put_back(snapshots, runs, by_playing=False))
+        if count := outcomes[Restored.NOT]:
+            log.warning(
+                "The environments of %d runs cannot be restored. Each drops its unfinished episode "
+                "and begins a new one, so from here on it differs from an unbroken run.",
+                count,
+            )
+        if count := outcomes[Restored.AS_FAR_AS_SEEN]:
+            hidden = ", ".join(snapshots[0]["hidden"][:3])
+            log.warning(
+                "The environments of %d runs show the observations that they were saved at, but "
+                "part of their state cannot be restored or compared%s. So from here on they may "
+                "differ from an unbroken run.",
+                count,
+                f": {hidden}" if hidden else "",
+            )
+
+    def put_back(
+        self, snapshots: list[dict[str, Any]], runs: Runs, by_playing: bool
+    ) -> list[Restored]:
+        """Where an environment cannot return to its snapshot, its run begins a new episode."""
+        each = zip(self.drivers, snapshots, runs.read("step").tolist(), strict=True)
+        outcomes = [gym_saving.restore(*own, by_playing) for own in each]
+        lost = torch.tensor([x is Restored.NOT for x in outcomes], device=self.like.device)
+        if lost.any():
+            old, new = runs.read("source"), self.begin(self._onward_inputs())
+            new["totals"] = old["totals"]
+            runs.write(torch.func.vmap(choose)(lost, new, old), "state", "source")
+        return outcomes
+
+    def _show(self, run: int) -> None:
+        driver = self.drivers[run]
+        self.observations[run, 1] = driver.obs
+        self.allowed[run, 1] = 1 if driver.mask is None else driver.mask
+
+    def _onward_inputs(self) -> Tree:
+        for run in range(len(self.drivers)):
+            self._show(run)
+        return self._inputs()
 
     def _inputs(self) -> Tree:
         return {name: x.to(self.like.device) for name, x in self._shared().items()}
@@ -83,4 +128,6 @@ class GymRuns:
     def _shared(self) -> Tree:
         """Tensors on the memory that the environments' results are written to."""
         arrays = {"observations": self.observations, "signals": self.signals}
+        if self.masks:
+            arrays["action_masks"] = self.allowed
         return {name: torch.from_numpy(x) for name, x in arrays.items()}

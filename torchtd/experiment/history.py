@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from torchtd.exact.mdp import Array
-from torchtd.experiment.metrics import RATIOS_OF_TOTALS
+from torchtd.experiment.metrics import LARGEST_REWARD, RATIOS_OF_TOTALS
 from torchtd.experiment.settings import Config
 
 _ALL = slice(None)
@@ -23,6 +23,15 @@ def evaluation_points(config: Config) -> Array:
     return np.unique([0, *powers.round().astype(int), budget])
 
 
+def scored(points: Array, config: Config) -> Array:
+    """Which points an average over a run counts. In control it leaves out those before the first
+    update: one untrained policy that walks off a cliff can outweigh all the rest."""
+    if config["algo.target"] == "state":
+        return np.ones(len(points), bool)
+    untrained = np.max(config["algo.learning_starts"]) if config["steps"] else 0
+    return np.asarray((points > untrained) | (points == points[-1]))
+
+
 def is_single_weight(name: str) -> bool:
     return bool(re.fullmatch(r"w\d+", name))
 
@@ -32,8 +41,8 @@ class History:
 
     Attributes:
         wanted: the metrics to keep, if not all.
-        ends: what divergence is judged by, kept or not: `first_rmsve`, and the latest `rmsve`
-            and `weight_norm`.
+        ends: what divergence is judged by, kept or not: the latest `rmsve` and `weight_norm`,
+            each also as `first_…`, and the largest reward.
     """
 
     def __init__(self, points: Array, config: Config) -> None:
@@ -55,12 +64,11 @@ class History:
     def record(self, measured: dict[str, Array]) -> None:
         sources = [x for name in self.wanted or () for x in RATIOS_OF_TOTALS.get(name, [name])]
         for name, values in measured.items():
-            if name in sources or not self.wanted:
+            if name != LARGEST_REWARD and (name in sources or not self.wanted):
                 with np.errstate(over="ignore"):
                     self._series(name, len(values))[self.length] = values
-        if self.length == 0 and "rmsve" in measured:
-            self.ends["first_rmsve"] = measured["rmsve"]
-        self.ends |= {name: measured[name] for name in ("rmsve", "weight_norm") if name in measured}
+        ends = {x: measured[x] for x in ("rmsve", "weight_norm", LARGEST_REWARD) if x in measured}
+        self.ends |= ends | {f"first_{name}": x for name, x in ends.items() if self.length == 0}
         self.length += 1
 
     def metric(self, name: str, points: Any = _ALL, runs: slice = _ALL) -> Array:
@@ -83,7 +91,7 @@ class History:
         """Take up earlier points, without a copy. A last one that fell between two regular ones
         gives way."""
         points = snapshot["points"].numpy()
-        self.length = int((self.points[: len(points)] == points).sum())
+        self.length = int(np.isin(points, self.points).sum())
         self.series = {name: x.numpy() for name, x in snapshot["series"].items()}
         self.ends = {name: x.numpy() for name, x in snapshot["ends"].items()}
         return self

@@ -1,27 +1,28 @@
 """Refuses a job that cannot fit, before it starts."""
 
-import math
 import os
 from contextlib import suppress
-from pathlib import Path
 
+import psutil
 import torch
 
+from torchtd.engine.machine import available_cores, cgroup_folders
 from torchtd.errors import InputError
-
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def total_memory(device: str = "cpu") -> float:
+    """What this process may use. A container or a Slurm job may get less than the machine has."""
     if device == "cuda":
         return torch.cuda.mem_get_info()[0]
-    limits = [math.inf]
-    with suppress(AttributeError, ValueError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits)
+    limits = [psutil.virtual_memory().total]
+    for folder in cgroup_folders("memory"):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):
+                limits.append(int((folder / name).read_text()))
+    for name, count in (("SLURM_MEM_PER_NODE", 1), ("SLURM_MEM_PER_CPU", available_cores())):
+        with suppress(KeyError, ValueError):
+            limits.append(int(os.environ[name]) * count * 2**20)
+    return min(limit for limit in limits if limit > 0)
 
 
 def require_memory(needed: float, what: str, advice: str = "", device: str = "cpu") -> None:

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from torchtd import losses, nets
+from torchtd.errors import InputError
 from torchtd.exact import Chain
 from torchtd.exact.mdp import Array
 from torchtd.experiment.problems import Problem
@@ -31,11 +32,24 @@ def make_networks(setting: Setting, representation: Representation) -> nn.Module
     return networks
 
 
+def has_hidden_layer(setting: Setting, representation: Representation) -> bool:
+    """Whether the value network offers its last hidden layer, for h to be a head on."""
+    if setting["net.name"] != "custom":
+        return setting["net.name"] in ("mlp", "conv")
+    with torch.random.fork_rng([]):
+        return hasattr(representation.network(), "forward_with_hidden")
+
+
 def _make_aux(setting: Setting, representation: Representation, value: nn.Module) -> nn.Module:
     form = setting["algo.aux"]
     if form == "tangent":
         return nets.Tangent(value, setting["algo.curvature"])
-    if form == "head" and hasattr(value, "forward_with_hidden"):
+    if form == "head" and setting["net.name"] != "linear":  # There a head is a second network.
+        if not hasattr(value, "forward_with_hidden"):
+            raise InputError(
+                "algo.aux=head needs a network with the method forward_with_hidden(obs), which "
+                "returns its outputs and its last hidden layer. Add it, or use algo.aux=network."
+            )
         example = torch.zeros(2, *representation.encoder.shape, dtype=representation.dtype)
         hidden = copy.deepcopy(value).forward_with_hidden(example)[1]  # type: ignore[operator]
         return nets.AuxHead(hidden.shape[1:], representation.problem.num_outputs)

@@ -1,51 +1,57 @@
 """What is measured at each evaluation point."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from torchtd.engine import Runs
 from torchtd.exact.mdp import Array
 from torchtd.experiment.assembly import Assembly
-from torchtd.experiment.control_metrics import ExactControl, GreedyGym, GreedyTask, StartValue
+from torchtd.experiment.control_metrics import ExactControl, GreedyTask, StartValue
+from torchtd.experiment.meter import Meter, Point
 from torchtd.experiment.prediction_metrics import prediction_meter
 from torchtd.experiment.settings import Setting
 from torchtd.functional import trainable
 from torchtd.trees import Tree
 
-type Meter = Callable[[Tree, Runs], dict[str, Array]]
-"""From the runs and their value networks' weights to metrics, each `[runs]`."""
+if TYPE_CHECKING:
+    from torchtd.experiment.gym_runs import GymRuns
 
 FEW_WEIGHTS = 16
 
 
-def make_meters(settings: list[Setting], seeds: range, assembly: Assembly) -> list[Meter]:
+def make_meters(
+    settings: list[Setting], seeds: range, assembly: Assembly, gym: "GymRuns | None"
+) -> list[Meter]:
     problem, setting = assembly.problem, assembly.setting
     run_seeds = [*seeds] * len(settings)
     meters: list[Meter] = []
     if problem.chain:
         meters.append(prediction_meter(settings, seeds, assembly))
-    elif not problem.control:
-        meters.append(StartValue(assembly, run_seeds))
     elif problem.mdp:
-        meters.append(ExactControl(assembly, problem.mdp))
-    elif setting["eval.episodes"]:
-        meters.append((GreedyTask if problem.task else GreedyGym)(assembly, run_seeds))
+        meters.append(ExactControl(assembly, problem.mdp, settings))
+    elif problem.control and not setting["eval.episodes"]:
+        pass
+    elif gym:
+        from torchtd.experiment.gym_metrics import GreedyGym, GymStartValue
+
+        meters.append((GreedyGym if problem.control else GymStartValue)(assembly, run_seeds, gym))
+    else:
+        meters.append((GreedyTask if problem.control else StartValue)(assembly, run_seeds))
     if not problem.chain:
-        meters.append(_totals)
+        meters.append(_Totals())
     if setting["algo.differential"]:
-        meters.append(_average_reward)
+        meters.append(_AverageReward())
     return [*meters, _Weights(list(trainable(assembly.networks["value"])))]
 
 
-class _Weights:
+class _Weights(Meter):
     """The weights' norm, and each weight if they are few."""
 
     def __init__(self, names: list[str]) -> None:
         self.names = names
 
-    def __call__(self, weights: Tree, runs: Runs) -> dict[str, Array]:
+    def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
         parts = [weights[name].reshape(runs.count, -1) for name in self.names]
         norms = [torch.linalg.vector_norm(part, dim=1, dtype=torch.float64) for part in parts]
         found = {"weight_norm": torch.stack(norms).norm(dim=0).numpy(force=True)}
@@ -55,21 +61,27 @@ class _Weights:
         return found
 
 
-def _average_reward(weights: Tree, runs: Runs) -> dict[str, Array]:
-    return {"average_reward": runs.read("learner", "memory", "average_reward").numpy(force=True)}
+class _AverageReward(Meter):
+    def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
+        learned = runs.read("learner", "memory", "average_reward") * weights.get("reward_scale", 1)
+        return {"average_reward": learned.numpy(force=True)}
 
 
-def _totals(weights: Tree, runs: Runs) -> dict[str, Array]:
-    totals = runs.read("source", "totals")
-    found = {
-        "total_steps": runs.read("step"),
-        "total_episodes": runs.read("episodes"),
-        "total_reward": totals["reward"],
-        "total_return": totals["episodes"][:, 0],
-        "total_length": totals["episodes"][:, 1],
-    }
-    return {name: x.numpy(force=True) for name, x in found.items()}
+class _Totals(Meter):
+    def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
+        totals = runs.read("source", "totals")
+        found = {
+            "total_steps": runs.read("step"),
+            "total_episodes": runs.read("episodes"),
+            "total_reward": totals["reward"],
+            "total_return": totals["episodes"][:, 0],
+            "total_length": totals["episodes"][:, 1],
+            LARGEST_REWARD: totals["largest_reward"],
+        }
+        return {name: x.numpy(force=True).copy() for name, x in found.items()}
 
+
+LARGEST_REWARD = "total_largest_reward"
 
 RATIOS_OF_TOTALS: dict[str, Any] = {
     "episode_return": ("total_return", "total_episodes"),

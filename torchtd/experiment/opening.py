@@ -2,7 +2,6 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable
 
 from torchtd.experiment.forecast import Forecast
 from torchtd.experiment.settings import Setting, label
@@ -20,21 +19,26 @@ _ANNOUNCED = {  # Tuned values that are worth a line, unless they are these.
     "algo.learning_starts": 0,
     "algo.normalize": False,
     "features.name": "own",
+    "net.channels_first": False,
 }
 _GROUPS = ("algo.", "env.", "features.", "net.", "optim.", "eval.")
 
 
-def announce(
-    settings: list[Setting], forecasts: list[Forecast | None], given: Iterable[str]
-) -> None:
-    """The `given` keys that do nothing, the defaults that were chosen, and what theory says."""
+def announce(settings: list[Setting], forecasts: list[Forecast | None]) -> None:
+    """The given keys that do nothing, the defaults that were chosen, and what theory says."""
     config = settings[0].config
     unread = config.keys() - settings[0].read
-    for key in (key for key in given if key in unread and key.startswith(_GROUPS)):
-        log.warning("Note: %s has no effect on this run.", key)
-    tuned = [key for key in config["chosen"] if key in _ANNOUNCED and key not in unread]
-    if shown := [f"{key}={config[key]}" for key in tuned if config[key] != _ANNOUNCED[key]]:
-        log.info("Defaults: %s", " ".join(shown))
+    for key in config["given"]:
+        if key in unread and key.startswith(_GROUPS) and not key.endswith(".name"):
+            log.warning("Note: %s has no effect on this run.", key)
+    shown = []
+    for key in (config.keys() & _ANNOUNCED.keys()) - unread - {*config["given"]}:
+        values = list(dict.fromkeys(setting.unnoted()[key] for setting in settings))
+        if values != [_ANNOUNCED[key]]:
+            varies = f"{min(values)} to {max(values)} by setting"
+            shown.append(f"{key.removesuffix('.name')}={varies if values[1:] else values[0]}")
+    if shown:
+        log.info("Defaults: %s", " ".join(sorted(shown)))
     known = [(s, f) for s, f in zip(settings, forecasts, strict=True) if f]
     if len(known) <= 8:
         for setting, forecast in known:

@@ -1,10 +1,11 @@
 """The runs of one batch of settings: built, advanced and measured together."""
 
 import copy
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -18,14 +19,17 @@ from torchtd.errors import InputError, headline
 from torchtd.exact.mdp import Array
 from torchtd.experiment import methods
 from torchtd.experiment.assembly import Assembly, sweep_rows
-from torchtd.experiment.gym_runs import GymRuns
+from torchtd.experiment.meter import Point
 from torchtd.experiment.metrics import RATIOS_OF_TOTALS, make_meters
-from torchtd.experiment.prediction_metrics import LinearErrors
 from torchtd.experiment.problems import make_problem
 from torchtd.experiment.representation import Representation
 from torchtd.experiment.settings import Setting, envelope, runs_users_code, seeds_of
 from torchtd.experiment.suitability import check_suitable
+from torchtd.nets.normalized import deviation
 from torchtd.trees import Tree, leaves, size_in_bytes, tree_map
+
+if TYPE_CHECKING:
+    from torchtd.experiment.gym_runs import GymRuns
 
 _UNTIL = ("given", "until")
 _STATISTICS = ("value.mean", "value.variance", "aux.mean", "aux.variance")
@@ -63,30 +67,36 @@ class Population:
         program = training.program(self.assembly, self.draws, self.by_episodes)
         on_cpu = partial(_program_on_cpu, setting)
         self.program = replace(program, checked=runs_users_code(setting.config), on_cpu=on_cpu)
-        self.gym = GymRuns(self.problem, self.like) if self.problem.make_env else None
+        self.gym = self._gym_runs() if self.problem.gym else None
         self.chosen: tuple[list[Setting], range] | None = None
         self.bytes_per_run = self._try_one_run()
 
     def prepare(self, settings: list[Setting], seeds: range) -> None:
         """Choose the runs to start, and work out what they are measured against."""
         if self.chosen != (settings, seeds):
-            self.chosen, self.meters = (
-                (settings, seeds),
-                make_meters(settings, seeds, self.assembly),
-            )
+            self.meters = make_meters(settings, seeds, self.assembly, self.gym)
+            self.chosen = settings, seeds
 
     def metric_names(self) -> list[str]:
         """Found by measuring one run."""
         trial = copy.copy(self)
         trial.prepare(self.settings[:1], self.seeds[:1])
-        trial.start(Engine(), None)
-        measured = trial.measure()
-        trial.close()
+        with closing(trial):
+            trial.start(Engine(), None)
+            measured = trial.measure(Point())
         ratios = RATIOS_OF_TOTALS if "total_steps" in measured else ()
         return [name for name in (*measured, *ratios) if not name.startswith("total_")]
 
-    def require_fit(self, saved: dict[str, Any]) -> None:
-        if tree_map(lambda x: (x.shape[1:], x.dtype), saved["state"][0]) != self.shapes:
+    def require_fit(self, saved: dict[str, Any], migrated: bool) -> None:
+        """A checkpoint that was `migrated` may lack leaves, or have them in another type."""
+        state = saved["state"][0]
+        if migrated:
+            blank = tree_map(lambda x: torch.zeros((), dtype=x[1]).expand(1, *x[0]), self.shapes)
+            state = _conformed(state, blank)
+        same_weights = (
+            state["learner"]["weights"].keys() == saved["state"][0]["learner"]["weights"].keys()
+        )
+        if not same_weights or tree_map(lambda x: (x.shape[1:], x.dtype), state) != self.shapes:
             raise InputError(
                 "The checkpoint does not fit: the network's or the environment's code has "
                 "changed since it was written. Choose another out."
@@ -96,11 +106,13 @@ class Population:
         state, self.given = self._initial(*self.chosen or (self.settings, self.seeds))
         self.runs = Runs(self.program, state, self.given, replace(engine, planned=self.count))
         self.steps, self.until = 0, 0
+        if self.gym:
+            self.gym.begin = self._begin_episode
         if saved:
-            self.runs.restore(saved["state"])
+            self.runs.restore([_conformed(part, state) for part in saved["state"]])
             self.steps = int(self.runs.read("step").max())
             if self.gym:
-                self.gym.restore(saved["environments"], self.runs, self._begin_episode)
+                self.gym.restore(saved["environments"], self.runs)
 
     def advance(self, point: int, most: int) -> bool:
         """Take at most `most` steps towards an evaluation point, and say if it is reached."""
@@ -118,26 +130,34 @@ class Population:
         return self.steps == point
 
     def weights(self) -> Tree:
-        """The learned value networks' `state_dict`, with the runs along the first axis."""
+        """The learned value networks' tensors, with the runs along the first axis."""
         learned = self.learner.estimate(self.runs.read("learner", self.learner.reports))
+        if self.setting["algo.normalize"]:
+            learned["value.reward_scale"] = deviation(
+                self.runs.read("learner", "returns", "variance")
+            )
         return {
-            name.removeprefix("value."): w.to(self.like.dtype)
+            name.removeprefix("value."): w.to(self.like.dtype) if w.is_floating_point() else w
             for name, w in (self.given["fixed"] | learned).items()
             if name.startswith("value.")
         }
 
-    def measure(self, wanted: list[str] | None = None) -> dict[str, Array]:
-        """Each metric, or at least those `wanted`, as `[runs]`. Diverged runs give infinities
+    def state_dicts(self) -> Tree:
+        """The weights on the CPU, with a shared layer's under each of its names."""
+        weights = {name: w.cpu().contiguous() for name, w in self.weights().items()}
+        own = self.assembly.networks["value"].state_dict(keep_vars=True)
+        known = {id(own[name]): w for name, w in weights.items() if name in own}
+        return weights | {name: known[id(x)] for name, x in own.items() if id(x) in known}
+
+    def measure(self, point: Point) -> dict[str, Array]:
+        """Each metric, or at least those wanted, as `[runs]`. Diverged runs give infinities
         and NaNs in silence."""
         weights = self.weights()
         found: dict[str, Array] = {}
         with np.errstate(all="ignore"):
             for meter in self.meters:
-                if wanted and isinstance(meter, LinearErrors):
-                    found |= meter(weights, self.runs, wanted)
-                else:
-                    found |= meter(weights, self.runs)
-                if wanted and found.keys() >= {*wanted}:
+                found |= meter(weights, self.runs, point)
+                if point.wanted and found.keys() >= {*point.wanted}:
                     break
         return found
 
@@ -149,17 +169,25 @@ class Population:
     def first_run(self) -> tuple[Tree, Tree]:
         """The first run's state and given values, as the program takes them."""
         try:
-            state, given = self._initial(self.settings[:1], self.seeds[:1])
+            state, given = self._initial(self.settings[:1], self.seeds[:1], trial=True)
         except (RuntimeError, TypeError, IndexError) as error:
             raise InputError(f"A trial step failed: {headline(error)}") from error
         return tree_map(itemgetter(0), state), tree_map(itemgetter(0), given)
 
     def close(self) -> None:
         """Let go of the runs."""
-        del self.runs, self.given, self.meters
+        for meter in vars(self).pop("meters", ()):
+            meter.close()
+        for name in ("runs", "given"):
+            vars(self).pop(name, None)
         self.chosen = None
         if self.gym:
             self.gym.close()
+
+    def _gym_runs(self) -> "GymRuns":
+        from torchtd.experiment.gym_runs import GymRuns  # Importing Gymnasium takes a while.
+
+        return GymRuns(self.problem, self.like, self.setting["env.action_mask"])
 
     def _try_one_run(self) -> int:
         """Show up a faulty network early, and estimate a run's memory."""
@@ -176,7 +204,9 @@ class Population:
         working = 5 * (sum(sizes) - in_place) + activations * self.like.element_size()
         return 2 * in_place + working + 2 * size_in_bytes(given)
 
-    def _initial(self, settings: list[Setting], seeds: range) -> tuple[Tree, Tree]:
+    def _initial(
+        self, settings: list[Setting], seeds: range, trial: bool = False
+    ) -> tuple[Tree, Tree]:
         like = self.like
 
         def each_setting(x: Tensor) -> Tensor:
@@ -193,7 +223,8 @@ class Population:
         if self.by_episodes:
             given["until"] = torch.zeros_like(given["seed"])
         if self.gym:
-            given |= self.gym.open([*seeds] * len(settings))
+            runs = [*seeds] * len(settings)
+            given |= self.gym.blank(len(runs)) if trial else self.gym.open(runs)
         noise = self.program.noise(given["seed"], torch.full_like(given["seed"], -1))
 
         def start(weights: Tree, given: Tree, noise: Tree) -> Tree:
@@ -245,4 +276,16 @@ class Population:
 
 
 def _program_on_cpu(setting: Setting) -> Program:
-    return Population([Setting(setting.config | {"device": "cpu"}, setting.params)]).program
+    return Population([Setting(setting.config | {"device": "cpu"}, setting.varying)]).program
+
+
+def _conformed(saved: Tree, fresh: Tree, count: int | None = None) -> Tree:
+    """A saved state in the layout of a `fresh` one, whose first run supplies what it lacks."""
+    count, found = count or len(saved["step"]), {}
+    for name, branch in fresh.items():
+        if isinstance(branch, dict):
+            found[name] = _conformed(saved.get(name, {}), branch, count)
+        else:
+            first = branch[:1].cpu().expand(count, *branch.shape[1:])
+            found[name] = saved.get(name, first).to(branch.dtype)
+    return found

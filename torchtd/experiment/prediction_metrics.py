@@ -1,7 +1,6 @@
 """Exact errors of state values on a finite MDP."""
 
 import logging
-from collections.abc import Container
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from torchtd.exact.mdp import Array
 from torchtd.exact.objectives import Objectives
 from torchtd.experiment.assembly import Assembly
 from torchtd.experiment.forecast import Forecast, forecasts
+from torchtd.experiment.meter import Meter, Point
 from torchtd.experiment.readout import Readout
 from torchtd.experiment.settings import Setting
 from torchtd.functional import trainable
@@ -25,7 +25,7 @@ MOST_OPERATIONS_EACH_POINT = 1e8
 """Limits on states × weights × the smaller of the two, which is what a projection costs."""
 
 
-class Errors:
+class Errors(Meter):
     """Attributes:
     scale: the size of the true values and the rewards, for judging divergence.
     forecasts: what theory predicts for each setting, where it does.
@@ -83,8 +83,8 @@ class LinearErrors(Errors):
             unknown = first.solutions * np.nan
             self.solutions = np.stack([f.solutions if f else unknown for f in self.forecasts], 1)
 
-    def __call__(self, weights: Tree, runs: Runs, wanted: Container[str] = ()) -> dict[str, Array]:
-        tables, width = self.factors.shape[:2]
+    def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
+        (tables, width), wanted = self.factors.shape[:2], point.wanted
         # [tables, settings, seeds that share the table, weights]
         w = weights["weight"].numpy(force=True).astype(float)
         w = w.reshape(self.num_settings, tables, -1, width - 1).swapaxes(0, 1)
@@ -122,7 +122,7 @@ class NetworkErrors(Errors):
         if not self.projects:
             log.info("No rmspbe: projecting %d states on %d weights is too slow.", states, size)
 
-    def __call__(self, weights: Tree, runs: Runs) -> dict[str, Array]:
+    def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
         inputs = self.inputs.expand(runs.count, -1, -1) if len(self.inputs) == 1 else None
         if inputs is None:
             inputs = self.inputs.repeat(runs.count // len(self.inputs), 1, 1)

@@ -3,7 +3,7 @@
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,18 +18,22 @@ from torchtd.envs.task import Spaces, Task
 from torchtd.errors import InputError, headline, unknown
 from torchtd.exact import MDP, Chain
 from torchtd.exact.mdp import Array
-from torchtd.experiment.settings import Setting
+from torchtd.experiment.settings import Config, Setting
 
 if TYPE_CHECKING:
     from torchtd.envs.gym_bridge import Adapter
+    from torchtd.envs.gym_source import GymSource
 
 LONGEST_EPISODE = 100_000
 """With a budget in episodes and no time limit, this keeps a stuck policy from running forever."""
 
+GYM_SOURCES: dict[str, "GymSource"] = {}
+"""The environments that have been looked at. Each job empties it, as they may have changed."""
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """One of a finite `mdp`, a `task` in tensors, and a Gymnasium environment from `make_env`.
+    """One of a finite `mdp`, a `task` in tensors, and a Gymnasium environment, `gym`.
 
     Attributes:
         control: whether the run learns action values.
@@ -42,8 +46,7 @@ class Problem:
     time_limit: int | None
     mdp: MDP | None = None
     task: Task | None = None
-    make_env: Callable[[], Any] | None = None
-    adapter: "Adapter | None" = None
+    gym: "GymSource | None" = None
     maze: Maze | None = None
     features_of: Callable[[int], Array] | None = None
 
@@ -51,6 +54,14 @@ class Problem:
     def chain(self) -> Chain | None:
         """The fixed policies' process, where it is known and is what the run predicts."""
         return None if self.mdp is None or self.control else Chain(self.mdp)
+
+    @property
+    def adapter(self) -> "Adapter | None":
+        return self.gym.adapter if self.gym else None
+
+    def make_env(self) -> Any:
+        assert self.gym
+        return self.gym.make(self.time_limit or 0)
 
     @property
     def num_outputs(self) -> int:
@@ -79,7 +90,8 @@ def make_problem(setting: Setting) -> Problem:
     if gamma is None and name != "file":
         raise InputError("env.gamma must be a number between 0 and 1.")
     if name == "gym":
-        return _gym_problem(setting, control)
+        source = gym_source(setting)
+        return Problem(source.adapter.spaces, control, gamma, _time_limit(setting), gym=source)
     if name in TASKS:
         task = TASKS[name]()
         return Problem(task.spaces, control, gamma, _time_limit(setting), task=task)
@@ -130,26 +142,13 @@ def _with_interest(mdp: MDP, setting: Setting) -> MDP:
     return replace(mdp, interest=values)
 
 
-def _gym_maker(setting: Setting) -> Callable[..., Any]:
-    from torchtd.envs.gym_bridge import make_env
-
-    if not setting["env.id"]:
+def gym_source(config: Config | Setting) -> "GymSource":
+    if not config["env.id"]:
         raise InputError("env=gym needs env.id, as in env.id=CartPole-v1.")
-    return partial(make_env, setting["env.id"], **setting["env.kwargs"])
+    if not isinstance(config["env.kwargs"], dict):
+        raise InputError("env.kwargs must be a mapping, as in +env.kwargs.is_slippery=false.")
+    if (key := repr((config["env.id"], config["env.kwargs"]))) not in GYM_SOURCES:
+        from torchtd.envs.gym_source import GymSource
 
-
-def registered_time_limit(setting: Setting) -> int:
-    """The limit that a Gymnasium id brings with it, or 0."""
-    with _gym_maker(setting)() as env:
-        return env.spec.max_episode_steps or 0
-
-
-def _gym_problem(setting: Setting, control: bool) -> Problem:
-    from torchtd.envs.gym_bridge import Adapter
-
-    limit = _time_limit(setting)
-    make = partial(_gym_maker(setting), limit or 0)
-    with make() as env:
-        adapter = Adapter(env)
-    gamma = setting["env.gamma"]
-    return Problem(adapter.spaces, control, gamma, limit, make_env=make, adapter=adapter)
+        GYM_SOURCES[key] = GymSource(config["env.id"], config["env.kwargs"])
+    return GYM_SOURCES[key]

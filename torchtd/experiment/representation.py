@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -49,17 +50,20 @@ class Representation:
                 self.mdp = self._tabulated(self.mdp, encoder)
                 encoder = features.Lookup(torch.tensor(self.mdp.features))
         self.encoder: Any = encoder.to(self.dtype)
-        if setting["net.name"] in ("mlp", "conv"):
-            with torch.device("meta"):
-                weights = sum(p.numel() for p in self._bare_network().parameters())
-            require_memory(32 * weights, f"A network of {weights:,} weights")
 
     def network(self) -> nn.Module:
         """A new network, initialised from torch's generator."""
+        if self.setting["net.name"] in ("mlp", "conv"):
+            require_memory(32 * self._size, f"A network of {self._size:,} weights")
         network = self._bare_network()
         if self.setting["algo.normalize"]:
             network = nets.Normalized(network, self.encoder.shape)
         return network.to(self.dtype)
+
+    @cached_property
+    def _size(self) -> int:
+        with torch.device("meta"):
+            return sum(p.numel() for p in self._bare_network().parameters())
 
     @property
     def starts_alike(self) -> bool:
@@ -73,6 +77,8 @@ class Representation:
             return encoder.num_active
         if isinstance(encoder, features.Lookup):
             return float(encoder.table.square().sum(-1).max())
+        if isinstance(encoder, features.OneHot):
+            return len(self.problem.spaces.low)
         return float(np.prod(encoder.shape))
 
     def _encoder(self) -> nn.Module:
@@ -92,8 +98,10 @@ class Representation:
                 return features.Aggregation(spaces.low, spaces.high, spaces.sizes)
             return features.OneHot(spaces.sizes)
         if name == "own":
-            pixels = spaces.high.dtype == np.uint8 and (spaces.high == 255).all()
-            return features.Raw(spaces.low.shape, 1 / 255 if pixels else 1)
+            pixels = np.asarray(spaces.pixels)
+            if pixels.all() or not (pixels.any() and setting["features.nested_pixels"]):
+                return features.Raw(spaces.low.shape, 1 / 255 if pixels.all() else 1)
+            return features.Raw(spaces.low.shape, np.where(pixels, 1 / 255, 1))
 
         low, high = setting["features.low"] or spaces.low, setting["features.high"] or spaces.high
         if not np.size(low) == np.size(high) == spaces.low.size:

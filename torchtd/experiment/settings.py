@@ -35,15 +35,28 @@ class Setting:
 
     Attributes:
         params: the values of the listed keys.
+        defaults: the values of the keys whose defaults differ between the grid's settings.
+        varying: both together.
     """
 
-    def __init__(self, config: Config, params: Config, read: set[str] | None = None) -> None:
-        self.config, self.params = config, params
+    def __init__(
+        self,
+        config: Config,
+        params: Config,
+        defaults: Config | None = None,
+        read: set[str] | None = None,
+    ) -> None:
+        self.config, self.params, self.defaults = config, params, defaults or {}
+        self.varying = self.defaults | params
         self.read = set() if read is None else read
 
     def __getitem__(self, key: str) -> Any:
         self.read.add(key)
-        return self.params[key] if key in self.params else self.config[key]
+        return self.varying[key] if key in self.varying else self.config[key]
+
+    def unnoted(self) -> "Setting":
+        """The same setting, for checks whose reads do not show that a key has an effect."""
+        return Setting(self.config, self.params, self.defaults)
 
     def get(self, key: str) -> Any:
         return self[key] if key in self.config else None
@@ -62,18 +75,19 @@ def grid(config: Config) -> list[Setting]:
     if (count := math.prod(map(len, lists.values()))) > MAX_SETTINGS:
         raise InputError(f"This grid has {count:,} settings, and the limit is {MAX_SETTINGS:,}.")
     read: set[str] = set()
-    combinations = itertools.product(*lists.values())
-    return [Setting(config, dict(zip(lists, values, strict=True)), read) for values in combinations]
+    defaults: list[Config] = config.get("per_setting") or [{}] * count
+    each = zip(itertools.product(*lists.values()), defaults, strict=True)
+    return [Setting(config, dict(zip(lists, x, strict=True)), own, read) for x, own in each]
 
 
 def batches(settings: list[Setting]) -> list[list[int]]:
     """The settings that can train together, by index: those that differ only in tensors."""
-    batched = {key for key in settings[0].params if KEYS[key].batched}
+    batched = {key for key in settings[0].varying if getattr(KEYS[key], "batched", False)}
     if settings[0]["updates"] == "expected":  # These go into the expected trace and emphasis.
         batched -= {"algo.lam", "algo.rho_clip", "algo.emphasis_beta"}
     found: dict[tuple[Any, ...], list[int]] = {}
     for index, setting in enumerate(settings):
-        rest = tuple(value for key, value in setting.params.items() if key not in batched)
+        rest = tuple(value for key, value in setting.varying.items() if key not in batched)
         found.setdefault(rest, []).append(index)
     return list(found.values())
 
@@ -81,8 +95,8 @@ def batches(settings: list[Setting]) -> list[list[int]]:
 def envelope(settings: list[Setting]) -> Setting:
     """The largest value of each key, which decides what a batch needs: a trace if any λ > 0."""
     first = settings[0]
-    params = {key: max(setting.params[key] for setting in settings) for key in first.params}
-    return Setting(first.config, params, first.read)
+    largest = {key: max(setting.varying[key] for setting in settings) for key in first.varying}
+    return Setting(first.config, largest, read=first.read)
 
 
 def label(params: Config) -> str:

@@ -37,20 +37,23 @@ def _handling(handler: Callable[[int, Any], None]) -> Iterator[None]:
 
 
 @contextmanager
-def stopping_at_once(out: Path) -> Iterator[None]:
-    """For stretches in which all the work so far is on disk."""
+def stopping_at_once(out: Path) -> Iterator[list[int]]:
+    """For stretches in which all the work so far is on disk. Gives the list of signals received.
+    Only the first stops the work: later ones must not cut short what it set going."""
+    received: list[int] = []
 
     def stop(number: int, frame: object) -> None:
-        raise Interrupted(number, str(out))
+        received.append(number)
+        if len(received) == 1:
+            raise Interrupted(received, str(out))
 
     with _handling(stop):
-        yield
+        yield received
 
 
 @contextmanager
-def noting() -> Iterator[list[int]]:
+def noting(received: list[int]) -> Iterator[None]:
     """Signals only join the list, for the work to stop when it can. A second Ctrl-C stops it."""
-    received: list[int] = []
     times: list[float] = []
 
     def note(number: int, frame: object) -> None:
@@ -61,17 +64,19 @@ def noting() -> Iterator[list[int]]:
         received.append(number)
 
     with _handling(note):
-        yield received
+        yield
 
 
-def handled_by_host(number: int) -> bool:
-    """Pass a signal on to the program around us, if that has a handler, as submitit has to
+def handled_by_host(received: list[int]) -> bool:
+    """Pass each signal on to the program around us, if that has a handler, as submitit has to
     requeue its job. If this returns true, the host wants the work to go on."""
-    handler = signal.getsignal(number)
-    if not callable(handler) or handler is signal.default_int_handler:
-        return False
-    handler(number, None)
-    return True
+    handlers: dict[int, Any] = {number: signal.getsignal(number) for number in received}
+    hosts = {
+        k: x for k, x in handlers.items() if callable(x) and x is not signal.default_int_handler
+    }
+    for number, handler in hosts.items():
+        handler(number, None)
+    return hosts == handlers
 
 
 @contextmanager
@@ -89,7 +94,7 @@ def supervising(out: Path) -> Iterator[None]:
             except Timeout:
                 break
         _send(workers, getattr(signal, "SIGKILL", signal.SIGTERM))
-        raise Interrupted(number, str(out))
+        raise Interrupted([number], str(out))
 
     with _handling(stop):
         yield

@@ -13,7 +13,7 @@ SAMPLING = ("ordinary_sampling", "weighted_sampling")
 
 
 def check_suitable(setting: Setting, problem: Problem) -> None:
-    unnoted = Setting(setting.config, setting.params)
+    unnoted = setting.unnoted()
     for find in (_with_problem, _within_method, _with_network, _with_expected_updates):
         for reason in find(unnoted, problem):
             names = ", ".join(f"{g}={unnoted[f'{g}.name']}" for g in ("algo", "env", "net"))
@@ -48,6 +48,8 @@ def _with_problem(s: Setting, problem: Problem) -> Iterator[str]:
         )
     if not ends and (s["algo.episodic"] or s["episodes"]):
         yield "Monte Carlo updates and a budget in episodes need episodes, and this task has none"
+    if s["algo.episodic"] and mdp and mdp.outcomes.truncated.any():
+        yield "this problem restarts after single steps, so Monte Carlo never sees a whole return"
     if s["algo.rule"] in SAMPLING:
         if not problem.chain or not terminates or problem.chain.outcomes.truncated.any():
             yield "it needs a finite prediction problem whose episodes terminate"

@@ -8,6 +8,7 @@ import numpy as np
 from torchtd.exact.mdp import Array
 from torchtd.experiment.forecast import Forecast
 from torchtd.experiment.history import mean_and_stderr
+from torchtd.experiment.metrics import LARGEST_REWARD
 from torchtd.experiment.settings import Setting, label
 from torchtd.tables import aligned
 
@@ -23,11 +24,15 @@ def summarize(
 ) -> list[dict[str, Any]]:
     """An entry for each setting, from the figures of a `Collection`."""
     config = settings[0].config
-    sound = ends["weight_norm"] <= config["divergence.weight_norm"]
+    # Every limit is a multiple of a size in the rewards' own units, so no verdict depends on them.
+    sizes = np.fmax(scales[:, None], ends.get(LARGEST_REWARD, 0))
+    norms = _limits(config["divergence.weight_factor"], np.fmax(ends["first_weight_norm"], sizes))
+    norms = norms.clip(max=config["divergence.weight_norm"])
+    sound = np.isfinite(ends["weight_norm"]) & (ends["weight_norm"] <= norms)
     limits = np.full(sound.shape, np.inf)
     if "rmsve" in ends:
-        size = np.maximum(ends["first_rmsve"], scales[:, None])
-        limits = (config["divergence.error_factor"] or np.inf) * np.where(size > 0, size, 1)
+        size = np.fmax(ends["first_rmsve"], scales[:, None])
+        limits = _limits(config["divergence.error_factor"], size)
         sound &= np.isfinite(ends["rmsve"]) & (ends["rmsve"] <= limits)
     statistics = {
         kind: {name: mean_and_stderr(name, values) for name, values in by_run[kind].items()}
@@ -40,7 +45,7 @@ def summarize(
             "diverged": int((~sound[i]).sum()),
             "diverged_seeds": (config["seed"] + np.flatnonzero(~sound[i])).tolist(),
             "diverged_above": {
-                "weight_norm": config["divergence.weight_norm"],
+                "weight_norm": _finite(norms[i].max()),
                 "rmsve": _finite(limits[i].max()),
             },
         }
@@ -55,6 +60,10 @@ def summarize(
         return result
 
     return [entry(i) for i in range(len(settings))]
+
+
+def _limits(factor: float | None, sizes: Array) -> Array:
+    return np.asarray((factor or np.inf) * np.where(sizes > 0, sizes, 1))
 
 
 def _finite(number: float | None) -> float | None:

@@ -23,6 +23,7 @@ def sweeping(arguments: list[str]) -> Iterator[list[str]]:
     if launcher.startswith(("joblib", "submitit")):
         _require(launcher.partition("_")[0])
     out = parsed(values.get("out", "null")) or str(new_folder("sweep"))
+    _require_own_record(Path(out, "multirun.yaml").expanduser())
     unswept = [key for key in ("steps", "episodes") if not re.search("[,(]", values.get(key, ""))]
     left_out = ",".join(["out", "workers", "checkpoint_seconds", *unswept])
     added = [
@@ -45,6 +46,12 @@ def sweeping(arguments: list[str]) -> Iterator[list[str]]:
             yield added
     else:
         yield added
+
+
+def _require_own_record(file: Path) -> None:
+    """Hydra writes its record of the sweep over whatever has this name."""
+    if file.is_file() and b"checkpoint_seconds" not in file.read_bytes():
+        raise InputError(f"{file} was not written by torchtd. Choose another out.")
 
 
 def _require(launcher: str) -> None:

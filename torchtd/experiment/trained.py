@@ -1,5 +1,6 @@
 """Loads a trained agent from a run folder."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from torchtd.errors import InputError, headline
-from torchtd.experiment.folder import PROBLEM, WEIGHTS, RunFolder
-from torchtd.experiment.problems import Problem, make_problem
+from torchtd.experiment.folder import PROBLEM, RunFolder
+from torchtd.experiment.problems import GYM_SOURCES, Problem, make_problem
 from torchtd.experiment.representation import Representation
 from torchtd.experiment.settings import grid, seeds_of
 from torchtd.features import Lookup
-from torchtd.policies import greedy
+from torchtd.policies import greedy, masked
 
 
 class Agent(nn.Module):
@@ -22,7 +23,12 @@ class Agent(nn.Module):
     Attributes:
         encoder: from raw observations to features. A finite MDP's observation is `[state]`.
         network: the plain module that was trained.
+        wrappers: what the wrappers of its Gymnasium environment learned in training.
+        masks: whether it kept to that environment's action masks.
     """
+
+    wrappers: bytes | None = None
+    masks = False
 
     def __init__(self, problem: Problem, encoder: nn.Module, network: nn.Module) -> None:
         super().__init__()
@@ -33,11 +39,27 @@ class Agent(nn.Module):
         values: Tensor = self.network(self.encoder(obs.reshape(len(obs), *shape)))
         return values
 
-    def policy(self, obs: Tensor) -> Tensor:
+    def policy(self, obs: Tensor, action_mask: Tensor | None = None) -> Tensor:
         """The greedy policy's probabilities, for a batch of raw observations."""
         if not self.problem.control:
             raise InputError("This run learned state values, so it has no policy. Use values().")
-        return greedy(self(obs))
+        return greedy(masked(self(obs), action_mask))
+
+    def environment(self, **kwargs: Any) -> Any:
+        """The Gymnasium environment as training left it. A wrapper that normalises observations
+        has the statistics that the agent learned with, and keeps them. `kwargs` go to
+        `gymnasium.make`, as in `render_mode="human"`."""
+        from torchtd.envs.gym_bridge import make_env
+        from torchtd.envs.gym_state import Attributes, freeze_statistics, unpacked
+
+        gym, limit = self.problem.gym, self.problem.time_limit or 0
+        if not gym:
+            raise InputError("This agent was not trained with env=gym.")
+        env = make_env(gym.env_id, limit, **gym.kwargs | kwargs)
+        if self.wrappers:
+            Attributes(env).write(unpacked(self.wrappers))
+            freeze_statistics(env)
+        return env
 
     @torch.no_grad()
     def values(self, obs: Any) -> Tensor:
@@ -45,11 +67,21 @@ class Agent(nn.Module):
         return self(self.batch([obs]))[0].squeeze(-1)
 
     @torch.no_grad()
-    def act(self, obs: Any) -> int:
-        """A greedy action for one observation. Ties are broken at random, as in training."""
-        probabilities = self.policy(self.batch([obs]))[0]
-        first = self.problem.adapter.first_action if self.problem.adapter else 0
-        return first + int(torch.multinomial(probabilities, 1))
+    def act(self, obs: Any, action_mask: Any = None) -> int:
+        """A greedy action for one observation. Ties are broken at random, as in training.
+
+        Args:
+            action_mask: which actions are allowed, as in `info["action_mask"]`. One that is part
+                of the observation is found there.
+        """
+        batch, adapter = self.batch([obs]), self.problem.adapter
+        if action_mask is None and self.masks and isinstance(obs, Mapping):
+            action_mask = obs.get("action_mask")
+        if action_mask is not None:
+            allowed = adapter.allowed(action_mask) if adapter else np.asarray(action_mask)
+            action_mask = torch.as_tensor(allowed, device=batch.device)
+        probabilities = self.policy(batch, action_mask)[0]
+        return (adapter.first_action if adapter else 0) + int(torch.multinomial(probabilities, 1))
 
     def batch(self, observations: Any) -> Tensor:
         """Observations as their environment gives them, in the form that `forward` takes."""
@@ -79,7 +111,7 @@ def load(folder: str | Path, setting: int = 0, seed: int | None = None) -> Agent
         seed: the first, if left out.
     """
     run = RunFolder(folder)
-    config, weights = run.read_config(), run.read_tensors(WEIGHTS)
+    config, weights = run.read_config(), run.read_weights()
     if config is None or weights is None:
         raise InputError(f"{folder} holds no finished run.")
     if config.get("env.file"):
@@ -90,12 +122,14 @@ def load(folder: str | Path, setting: int = 0, seed: int | None = None) -> Agent
         raise InputError(
             f"{folder} has settings 0 to {len(settings) - 1} and seeds {seeds[0]} to {seeds[-1]}."
         )
+    GYM_SOURCES.clear()
     problem = make_problem(settings[setting])
     representation = Representation(settings[setting], problem)
     with torch.random.fork_rng([]):
         network = representation.network()
     own = {name: w[seeds.index(seed)] for name, w in weights["settings"][setting].items()}
-    tensors = dict(network.named_parameters()) | dict(network.named_buffers())
+    tensors: dict[str, Tensor] = dict(network.named_parameters(remove_duplicate=False))
+    tensors |= network.named_buffers(remove_duplicate=False)
     if any(name not in own for name, _ in network.named_parameters()) or any(
         name not in tensors or tensors[name].shape != w.shape for name, w in own.items()
     ):
@@ -105,4 +139,7 @@ def load(folder: str | Path, setting: int = 0, seed: int | None = None) -> Agent
     encoder = representation.encoder
     if problem.features_of:
         encoder = Lookup(encoder.table.new_tensor(problem.features_of(seed)))
-    return Agent(problem, encoder, network).eval()
+    agent = Agent(problem, encoder, network).eval()
+    agent.wrappers = dict(zip(seeds, weights["wrappers"][setting], strict=False)).get(seed)
+    agent.masks = bool(config.get("env.action_mask"))
+    return agent

@@ -40,14 +40,15 @@ class Fourier(nn.Module):
 
 
 class Raw(nn.Module):
-    """The observation as it is, in floating point, times `scale`."""
+    """The observation as it is, in floating point, times `scale`: one number, or one each."""
 
     scale: Tensor
 
-    def __init__(self, shape: Sequence[int], scale: float = 1.0) -> None:
+    def __init__(self, shape: Sequence[int], scale: ArrayLike = 1.0) -> None:
         super().__init__()
-        self.shape, self.scaled = tuple(shape), scale != 1
-        self.register_buffer("scale", torch.tensor(float(scale)), persistent=False)
+        factors = torch.tensor(scale, dtype=torch.get_default_dtype())
+        self.shape, self.scaled = tuple(shape), bool((factors != 1).any())
+        self.register_buffer("scale", factors, persistent=False)
 
     def forward(self, obs: Tensor) -> Tensor:
         x = obs.to(self.scale.dtype)

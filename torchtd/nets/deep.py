@@ -59,7 +59,12 @@ class MLP(nn.Module):
 class Conv(nn.Module):
     """One convolution and an `MLP`, for `[height, width, channels]` images as Gymnasium's are.
 
-    The defaults are the network of MinAtar (Young & Tian 2019).
+    `[height, width]` is an image of one channel. The defaults are the network of MinAtar
+    (Young & Tian 2019).
+
+    Args:
+        channels_first: images are `[channels, height, width]`, or `[frames, height, width,
+            channels]`, as `FrameStackObservation` makes them.
     """
 
     def __init__(
@@ -72,14 +77,17 @@ class Conv(nn.Module):
         activation: str = "relu",
         layer_norm: bool = False,
         sparsity: float = 0.0,
+        channels_first: bool = False,
     ) -> None:
         super().__init__()
-        if len(obs_shape) != 3 or min(obs_shape[:2]) < kernel_size:
+        self.channels_first = channels_first
+        image = [*obs_shape[1:], obs_shape[0]] if channels_first else obs_shape
+        if not 2 <= len(image) <= 4 or min(image[:2]) < kernel_size:
             raise InputError(
                 f"a conv net needs [height, width, channels] images of at least {kernel_size} "
                 f"pixels a side, but observations have shape {list(obs_shape)}"
             )
-        height, width, depth = obs_shape
+        height, width, depth = *image[:2], math.prod(image[2:])
         shape = [height - kernel_size + 1, width - kernel_size + 1, channels]
         self.kernel_size = kernel_size
         # A linear map on patches: many runs then share one batched product.
@@ -95,8 +103,22 @@ class Conv(nn.Module):
         return self.forward_with_hidden(obs)[0]
 
     def forward_with_hidden(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        obs = obs.movedim(1, -1) if self.channels_first else obs
         patches = obs.unfold(1, self.kernel_size, 1).unfold(2, self.kernel_size, 1).flatten(3)
         return self.mlp.forward_with_hidden(self.filters(patches))
+
+
+def looks_channels_first(shape: Sequence[int]) -> bool:
+    """Whether an image's first axis is its channels or frames, going by its shape.
+
+    >>> [looks_channels_first(x) for x in [(4, 84, 84), (3, 210, 160), (10, 10, 4), (8, 8, 20)]]
+    [True, True, False, False]
+    """
+    if len(shape) != 3:
+        return len(shape) == 4
+    first, *rest = shape
+    few = first < min(rest) and (first <= 4 or 2 * first <= min(rest))
+    return first != rest[0] and (rest[0] == rest[1] or few)
 
 
 def _nonlinearity(shape: list[int], activation: str, layer_norm: bool) -> list[nn.Module]:

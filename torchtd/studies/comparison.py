@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 
 from torchtd.errors import InputError, unknown
 from torchtd.exact.mdp import Array
-from torchtd.experiment.history import has_value, is_single_weight, mean_and_stderr, mean_of
+from torchtd.experiment.history import has_value, is_single_weight, mean_and_stderr, mean_of, scored
 from torchtd.experiment.settings import Config, label
 from torchtd.studies.stored import Result
 
@@ -71,7 +71,7 @@ class Entry:
     @property
     def config(self) -> Config:
         result, index = self.sources[0]
-        return result.config | result.settings[index]
+        return result.config_of(index)
 
     @cached_property
     def diverged(self) -> int:
@@ -133,6 +133,7 @@ class Comparison:
                 problem or "this problem",
                 shared,
             )
+        self._scored = np.all([scored(self.points, result.config) for result in folders], 0)
         self._scores: dict[Entry, Array] = {}
 
     def name(self, method: str) -> str:
@@ -141,7 +142,7 @@ class Comparison:
     def scores(self, entry: Entry) -> Array:
         """`[seeds]`."""
         if entry not in self._scores:
-            points = self.points[-1:] if self.score == "final" else self.points
+            points = self.points[-1:] if self.score == "final" else self.points[self._scored]
             curves = entry.curves(self.metric)[:, entry.step.searchsorted(points)]
             self._scores[entry] = mean_of(self.metric, curves, 1)
         return self._scores[entry]
@@ -168,6 +169,19 @@ class Comparison:
 
     def was_tuned(self, method: str) -> bool:
         return len(self.methods[method]) > 1 and not self.chosen[method].diverged
+
+    def cautions(self, method: str) -> list[str]:
+        """Reasons to doubt that the method's best setting is a good one."""
+        best, found = self.chosen[method], []
+        step_sizes = sorted({entry.params.get("optim.lr", 0) for entry in self.methods[method]})
+        if len(step_sizes) > 1 and "optim.lr" in best.config["given"]:
+            edges = {step_sizes[0]: "smallest", step_sizes[-1]: "largest"}
+            if edge := edges.get(best.params["optim.lr"]):
+                found.append(f"its step size is the {edge} tried, at the grid's edge")
+        result, index = best.sources[0]
+        if result.summary["settings"][index].get("theory", {}).get("stable") is False:
+            found.append("it is forecast unstable")
+        return found
 
     def differences(self) -> Iterator[Difference]:
         for (first, a), (second, b) in combinations(self.reported.items(), 2):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchtd.errors import unknown
-from torchtd.experiment.folder import DIGEST
+from torchtd.experiment.fingerprints import DIGESTS
 from torchtd.experiment.keys import KEYS, Number
 from torchtd.experiment.settings import Config, label
 from torchtd.studies.comparison import Entry
@@ -48,15 +48,19 @@ def named(name: str, result: Result, by: Sequence[str] = ()) -> Methods:
 
 def _sources(results: Iterable[Result], by: Sequence[str]) -> list[_Source]:
     sources, known = [], set()
-    files: dict[str, str] = {}  # A problem's file counts by its content, and goes by its name.
+    names: dict[str, str] = {}  # A file, a policy or code counts by its content, and goes by name.
     for result in results:
-        config = result.config | {"task": task(result.config)}
-        if digest := config.get(DIGEST):
-            name = Path(config["env.file"]).name
-            taken = name in files.values()
-            config["env.file"] = files.setdefault(digest, f"{name}#{digest[:6]}" if taken else name)
-        sources += [_Source(result, i, config | params) for i, params in enumerate(result.settings)]
-        known |= {key for key in config if "." in key}
+        own = {"task": task(result.config)}
+        for key, digest in DIGESTS.items():
+            if content := result.config.get(digest):
+                name = Path(result.config[key]).name if key == "env.file" else result.config[key]
+                identity = content if key == "env.file" else f"{name}:{content}"
+                taken = name in names.values()
+                own[key] = names.setdefault(identity, f"{name}#{content[:6]}" if taken else name)
+        sources += [
+            _Source(result, i, result.config_of(i) | own) for i in range(len(result.settings))
+        ]
+        known |= {key for key in result.config if "." in key}
     for key in (key for key in by if key not in known):
         raise unknown("key", key, [k for k in known if k[:3] == key[:3]] or known)
     return sources
@@ -85,9 +89,9 @@ def _entries(sources: list[_Source]) -> list[Entry]:
 
 def _telling(sources: list[_Source], keys: list[str]) -> list[str]:
     """Enough of `keys` to tell apart all that they do, those that the user gave first."""
-    chosen = {key for result in {s.result for s in sources} for key in result.config["chosen"]}
+    given = {key for result in {s.result for s in sources} for key in result.config["given"]}
     telling: list[str] = []
-    for key in sorted(keys, key=chosen.__contains__):
+    for key in sorted(keys, key=lambda key: key not in given):
         if len(_split(sources, [*telling, key])) > len(_split(sources, telling)):
             telling.append(key)
     return telling

@@ -7,11 +7,12 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
-from torchtd.engine.runs import available_cores
+from torchtd.engine import available_cores
 from torchtd.errors import InputError
 from torchtd.experiment import signals
 from torchtd.experiment.folder import RunFolder
 from torchtd.experiment.job import is_finished, train
+from torchtd.experiment.keys import AUTO
 from torchtd.experiment.memory import total_memory
 from torchtd.experiment.settings import Config
 
@@ -33,7 +34,10 @@ def train_all(jobs: dict[str, Config], out: Path) -> None:
         RunFolder(out).locked(),
         ProcessPoolExecutor(count, context, signals.serve, (os.getpid(),)) as pool,
     ):
-        names = {pool.submit(train, job, quiet=True): name for name, job in waiting.items()}
+        names = {
+            pool.submit(train, _sharing(job, count), quiet=True): name
+            for name, job in waiting.items()
+        }
         for done, future in enumerate(as_completed(names), len(jobs) - len(waiting) + 1):
             try:
                 future.result()
@@ -46,6 +50,12 @@ def train_all(jobs: dict[str, Config], out: Path) -> None:
                 ) from None
     if failures:
         raise InputError("\n".join(failures))
+
+
+def _sharing(job: Config, processes: int) -> Config:
+    """The job with its share of the cores."""
+    share = max(available_cores() // processes, 1)
+    return job | {"workers": share} if job["workers"] == AUTO else job
 
 
 def _is_finished(name: str, job: Config) -> bool:

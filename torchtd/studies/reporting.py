@@ -6,7 +6,8 @@ from pathlib import Path
 
 from torchtd import tables
 from torchtd.errors import InputError
-from torchtd.experiment.folder import DIGEST, PROBLEM, RunFolder, folder_name, write_atomically
+from torchtd.experiment.fingerprints import DIGESTS, with_digests
+from torchtd.experiment.folder import PROBLEM, RunFolder, folder_name, write_atomically
 from torchtd.studies import plots, tabulation
 from torchtd.studies.comparison import Comparison, Entry
 from torchtd.studies.pool import train_all
@@ -45,10 +46,16 @@ def rerun(comparisons: list[Comparison], out: Path) -> None:
         first = 1 + max(int(e.seeds[-1]) for entries in c.methods.values() for e in entries)
         for method, entry in c.chosen.items():
             result, config = entry.sources[0][0], entry.config
-            config = {k: x for k, x in config.items() if k not in ("chosen", DIGEST)}
             config |= {"seed": first, "num_seeds": len(entry.seeds), "chunk_runs": None}
             if config.get("env.file"):
                 config["env.file"] = str(result.path / PROBLEM)
+            result.folder.require_same(
+                with_digests(result.config | {"env.file": config.get("env.file")})
+            )
+            config = {key: x for key, x in config.items() if key not in DIGESTS.values()}
+            config["given"] = list(config)
+            if "engine" not in result.config["given"]:
+                config["engine"] = "auto"
             if result.summary["engine"] == "compiled":  # The same block needs no new code.
                 config["block_runs"] = result.summary["block_runs"]
             name = folder_name(c.name(method), repr(config | {"out": None, "workers": None}))

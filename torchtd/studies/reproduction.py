@@ -42,6 +42,7 @@ def reproduce(study: Study, out: Path, overrides: list[str]) -> str:
     if comparisons:
         reporting.write_report(comparisons, out)
         parts.append(aligned(tabulation.best(comparisons)))
+        parts.append("\n".join(tabulation.cautions(comparisons)))
     figure, values = draw(comparisons)
     plots.save(figure, out / "figure")
     if study.published or values:
@@ -77,9 +78,18 @@ def _require_one_problem(problem: str, configs: list[Config], by: list[str]) -> 
         for key, value in config.items():
             if key.startswith("env.") and makes_grid(key, value) and key not in by:
                 raise InputError(f"{key} cannot be tuned. Make a problem of each of its values.")
-    for key in ("env.name", "steps", "episodes", "task"):
-        if len(values := {c.get(key, grouping.task(c)) for c in configs}) > 1:
-            listed = " and ".join(sorted(map(str, values)))
+    for key in (
+        "env.name",
+        "task",
+        "steps",
+        "episodes",
+        *(k for k in configs[0] if k[:4] == "env."),
+    ):
+        # Differential methods have no discount to agree on.
+        sharing = [c for c in configs if key != "env.gamma" or not c["algo.differential"]]
+        values = {str(c.get(key, grouping.task(c))) for c in sharing}
+        if len(values) > 1 and key not in by:
+            listed = " and ".join(sorted(values))
             raise InputError(f"The methods{where} must share one {key}, but have {listed}.")
 
 

@@ -26,16 +26,23 @@ class Result:
 
     Attributes:
         settings: the values of the listed keys, for each setting.
+        defaults: for each setting, the values of the keys whose defaults differ between them.
     """
 
     def __init__(self, path: str | Path) -> None:
         self.folder = RunFolder(path)
-        config, summary = self.folder.read_config(), self.folder.read_summary()
-        if not config or not summary or summary.get("status") != "finished":
+        config, summary = self.folder.read_config(), self.folder.read_results()
+        if not config or not summary:
             raise InputError(f"{path} holds no finished run.")
         self.path, self.config, self.summary = self.folder.path, config, summary
         self.settings: list[Config] = [entry["params"] for entry in summary["settings"]]
+        self.defaults: list[Config] = config.get("per_setting") or [{}] * len(self.settings)
         self.seeds = np.array(seeds_of(config))
+
+    def config_of(self, setting: int) -> Config:
+        """The config of one setting alone."""
+        shared = {key: value for key, value in self.config.items() if key != "per_setting"}
+        return shared | self.defaults[setting] | self.settings[setting]
 
     def __repr__(self) -> str:
         return f"Result({str(self.path)!r})"
@@ -78,7 +85,7 @@ class Result:
         )
         groups = {name: self.config[f"{name}.name"] for name in ("algo", "env", "net")}
         about = (
-            {"folder": str(self.path)} | groups | {"setting": i} | params
+            {"folder": str(self.path)} | groups | {"setting": i} | self.defaults[i] | params
             for i, params in enumerate(self.settings)
         )
         runs = pl.DataFrame(list(about)).join(
@@ -110,7 +117,9 @@ class Results(list[Result]):
         frames = []
         for result in self:
             own = {
-                key: result.config.get(key) for key in differing if key not in result.settings[0]
+                key: result.config.get(key)
+                for key in differing
+                if key not in result.settings[0] | result.defaults[0]
             }
             columns = {
                 k: pl.lit(str(x) if isinstance(x, list | dict) else x)

@@ -50,6 +50,12 @@ def settings(comparisons: list[Comparison]) -> Table:
     return heading + [row(*each) for each in entries]
 
 
+def cautions(comparisons: list[Comparison]) -> list[str]:
+    """A sentence for each method whose best setting is in doubt."""
+    found = ((c.name(method), c.cautions(method)) for c in comparisons for method in c.methods)
+    return [f"Note on {name}: {', and '.join(own)}." for name, own in found if own]
+
+
 def differences(comparisons: list[Comparison]) -> Table:
     rows: Table = [
         ["problem", "first", "second", "first − second", "± 95%", "paired seeds", "better"]

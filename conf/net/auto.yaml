@@ -1,0 +1,5 @@
+# linear, which is a table, for up to 16,384 discrete states; else mlp
+defaults:
+  - mlp
+  - _self_
+name: auto

@@ -1,0 +1,5 @@
+# sgd for a table; else adam
+defaults:
+  - adam
+  - _self_
+name: auto

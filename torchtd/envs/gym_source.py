@@ -1,0 +1,56 @@
+"""What is known of a Gymnasium id without training on it."""
+
+from contextlib import closing
+from functools import cached_property, partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from torchtd.envs.global_generators import restored_afterwards
+from torchtd.envs.gym_bridge import Adapter, Driver, make_env
+from torchtd.envs.gym_state import layers
+from torchtd.errors import InputError
+
+_PILOT_STEPS, _PILOT_EPISODES, _PILOT = 5000, 50, 3
+
+
+class GymSource:
+    """Makes the environment once to look at it, since that may be slow.
+
+    Attributes:
+        registered_limit: the time limit that the id brings with it, or 0.
+        code: the environment's entry point, and the classes of it and its wrappers.
+    """
+
+    def __init__(self, env_id: str, kwargs: dict[str, Any]) -> None:
+        self.env_id, self.kwargs = env_id, kwargs
+        with restored_afterwards(), closing(self.make(None)) as env:
+            self.adapter, spec = Adapter(env), env.unwrapped.spec
+            self.registered_limit = (env.spec and env.spec.max_episode_steps) or 0
+            self.code = [spec and spec.entry_point, *map(type, layers(env).values())]
+
+    def make(self, time_limit: int | None) -> gym.Env[Any, Any]:
+        return make_env(self.env_id, time_limit, **self.kwargs)
+
+    @cached_property
+    def exclusive(self) -> bool:
+        """Whether only one can be open at a time, as with a device."""
+        with restored_afterwards(), closing(self.make(None)):
+            try:
+                self.make(None).close()
+            except InputError:
+                return True
+        return False
+
+    @cached_property
+    def mean_episode_length(self) -> float:
+        """Under random actions, from a short trial. It is infinite if no episode ended."""
+        rng, ends = np.random.default_rng(0), 0
+        with restored_afterwards(), closing(Driver(partial(self.make, 0), 0, _PILOT)) as driver:
+            while driver.steps < _PILOT_STEPS and ends < _PILOT_EPISODES:
+                allowed = (
+                    np.ones(self.adapter.spaces.num_actions) if driver.mask is None else driver.mask
+                )
+                ends += any(driver.step(int(rng.choice(np.flatnonzero(allowed))))[2:])
+        return driver.steps / ends if ends else np.inf

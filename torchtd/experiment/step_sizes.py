@@ -1,0 +1,83 @@
+"""Default step sizes of plain SGD, which follow the size of one sampled update."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from torchtd.exact import Chain
+from torchtd.experiment.problems import LONGEST_EPISODE
+from torchtd.experiment.representation import Representation
+from torchtd.experiment.settings import Setting
+
+_LONGEST_OVER_MEAN = 8
+"""Lengths of episodes are roughly geometric, so one in 3,000 is longer than this many means."""
+
+_NETWORK_GRADIENT = 10
+"""About the squared norm of a new network's gradient, which takes the place of x·x."""
+
+
+class StepSizes:
+    """For the settings that share a problem and its features."""
+
+    def __init__(self, representation: Representation) -> None:
+        self.representation, self.problem = representation, representation.problem
+        self.squared_norm = representation.squared_norm() or 1
+
+    def scaled(self, share: float, setting: Setting) -> float:
+        """The step size that removes at most `share` of a one-step error."""
+        return _rounded(share / (self.squared_norm * (self.problem.largest_ratio(setting) or 1)))
+
+    def largest(self, s: Setting) -> float:
+        """About the step size above which one update can overshoot its target.
+
+        An expected update can be stable far above this. But a sampled one is multiplied by its
+        own ratios, and by all the steps that its trace, its emphasis or its episode has gathered.
+        """
+        if s["updates"] == "expected" or s["algo.usage"] or s["net.name"] == "averager":
+            return math.inf
+        ratio, gamma = self.problem.largest_ratio(s), self.problem.gamma
+        size = ratio * (self.squared_norm if s["net.name"] == "linear" else _NETWORK_GRADIENT)
+        if s["algo.rule"] == "residual":  # Each of its two successors has a ratio.
+            size *= ratio * (1 + gamma) ** 2
+        if self.problem.chain and s["algo.cut"] == "importance":
+            rho = self.problem.chain.rho
+            size *= float(self.problem.chain.mean(rho**2).max()) ** (min(s["algo.n"] - 1, 64) / 2)
+        if s["algo.emphasis"]:
+            size *= self._reach(
+                gamma if s["algo.emphasis_beta"] is None else s["algo.emphasis_beta"]
+            )
+            size *= float(self.problem.mdp.interest.max()) if self.problem.mdp else 1
+        steps = self._episode if s["algo.episodic"] else self._reach(gamma * s["algo.lam"])
+        return _rounded(1 / (size * max(steps * self._overlap, 1) or 1))
+
+    def _reach(self, decay: float) -> float:
+        """The weight of all the past steps in a sum that decays by this factor a step."""
+        if decay < 0.95:  # Spares a look at the episodes.
+            return 1 / (1 - decay)
+        return min(1 / (1 - decay) if decay < 1 else math.inf, self._episode)
+
+    @cached_property
+    def _episode(self) -> float:
+        """The length of a long episode, before anything is learned."""
+        problem, mean = self.problem, math.inf
+        if problem.mdp:
+            chain = problem.chain or Chain(problem.mdp)
+            ends = chain.stationary @ chain.mean(chain.outcomes.terminal | chain.outcomes.truncated)
+            mean = 1 / ends if ends else math.inf
+        elif problem.gym and not problem.time_limit:
+            mean = problem.gym.mean_episode_length
+        return min(_LONGEST_OVER_MEAN * mean, problem.time_limit or LONGEST_EPISODE)
+
+    @cached_property
+    def _overlap(self) -> float:
+        """The largest share of many steps' updates that can fall on one state's value."""
+        mdp, chain = self.representation.mdp, self.problem.chain
+        if not (mdp and chain) or self.problem.features_of:
+            return 1
+        x = np.abs(mdp.features)
+        return float((x @ (x.T @ chain.stationary)).max()) / self.squared_norm
+
+
+def _rounded(step_size: float) -> float:
+    return float(f"{step_size:.3g}")
