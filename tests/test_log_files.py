@@ -1,13 +1,18 @@
 """Logs as people save them, and the two commands."""
 
+import bz2
+import copy
+import gzip
 import json
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from conftest import contents
 from logs import simulate
 
 import torchtd
@@ -54,6 +59,12 @@ def read(tmp_path):
         'My 5" log\n' + CLEAN.replace("\n", ",\n"),
         CLEAN.replace("\n1,", "\nzoë,").replace("\n2,", '\n"a,b",').replace("\n10,", "\n01,"),
         "\n".join([HEADER, *ROWS[::-1]]),
+        "\n".join([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]),
+        "# " + CLEAN.replace(",", " "),
+        CLEAN.replace(",0.25", ",25%").replace("true", "Yes").replace("false", ""),
+        CLEAN.replace("\n", ',5" screen\n').replace('terminated,5" screen', "terminated,note"),
+        CLEAN.replace("\n", ',"5 screen\n').replace('terminated,"5 screen', "terminated,note"),
+        CLEAN.replace("terminated", "terminated,note").replace("false", 'false, "a,\n""b"""'),
     ],
 )
 def test_a_file_as_spreadsheets_save_it_reads_as_the_clean_one(read, content):
@@ -96,6 +107,104 @@ def test_other_containers_and_names_give_the_same(read, tmp_path):
 def test_a_faulty_file_names_the_place(read, old, new, message):
     with pytest.raises(InputError, match=message):
         read(CLEAN.replace(old, new))
+
+
+def test_a_quoted_cell_neither_hides_rows_nor_shifts_line_numbers(read):
+    noted = CLEAN.replace("terminated", "terminated,note")
+    with pytest.raises(InputError, match="mark in line 3 closes in line 4"):
+        read(noted.replace("true", 'true,"'))
+    with pytest.raises(InputError, match="In line 5, reward is 'x'"):
+        read(noted.replace("false", 'false,"a\nb"').replace(",4,", ",x,"))
+
+
+@pytest.mark.parametrize(
+    ("separator", "rewards", "mean"),
+    [
+        (";", ["1.250", "900"], "In line 2, reward is '1.250'.*thousands"),
+        ("\t", ["900", "1,250"], "In line 3, reward is '1,250'.*thousands"),
+        (",", ["1.250", '"0,5"'], "In line 2, reward is '1.250'.*thousands"),
+        (";", ["1.5", "0,5"], "In line 3, reward is '0,5'.*one decimal mark"),
+        (",", ["1.250", "0"], 0.625),
+        (";", ["1.250", "0.75"], 1),
+        (";", ["1,250", "0"], 0.625),
+        (";", ["1.250", "2.750,5"], 2000.25),
+        (",", ['"1,250"', '"2,750.5"'], 2000.25),
+        (";", ["1 250,5", "−0,5"], 625),
+    ],
+)
+def test_a_thousands_separator_is_read_or_refused_but_never_guessed(read, separator, rewards, mean):
+    rows = [("episode", "reward", "behavior_prob", "target_prob")]
+    rows += [(str(i), reward, "1", "1") for i, reward in enumerate(rewards)]
+    text = "\n".join(map(separator.join, rows))
+    if isinstance(mean, str):
+        with pytest.raises(InputError, match=mean):
+            read(text)
+    else:
+        assert read(text).estimates["weighted"].value == pytest.approx(mean)
+
+
+def test_other_formats_give_the_same(read, tmp_path):
+    clean, frame = read(CLEAN), pl.read_csv(CLEAN.encode())
+    lines = frame.write_ndjson()
+    for name, content in {
+        "log.csv.gz": gzip.compress(CLEAN.encode()),
+        "log.JSONL": "\ufeff\n" + lines.replace("}", ', "note": NaN}\r\n'),
+        "log.jsonl.bz2": bz2.compress(lines.encode()),
+        "records.json": json.dumps(frame.to_dicts(), indent=1),
+        "columns.json": json.dumps(frame.to_dict(as_series=False)),
+        "log.feather": frame.write_ipc(None).getvalue(),
+    }.items():
+        assert read(content, name) == clean
+    indexed = pd.read_csv(tmp_path / "log.csv").iloc[::-1].set_index(["episode", "step"])
+    assert evaluate(indexed, 0.9) == evaluate(frame.lazy(), 0.9) == clean
+
+
+def test_lists_and_dictionaries_of_observations(read):
+    log = pl.DataFrame(simulate(20, 0)).drop("target_prob_0", "target_prob_1")
+
+    def target(obs):
+        return np.eye(2)[(obs[:, 1] > obs[:, 0]).long()]
+
+    clean = evaluate(log.with_columns(obs_0=1, obs_1="obs").drop("obs"), 0.9, target=target)
+    for form in ("[1. {}.]", "[1, {}]", "(True, {})"):
+        text = log.with_columns(obs=pl.format(form, "obs")).write_csv()
+        assert read(text, target=target) == clean
+    lines = log.with_columns(obs=pl.struct(b="obs", a=pl.lit([1]))).write_ndjson()
+    assert read(lines, "log.jsonl", target=target) == clean
+
+
+def test_a_folder_of_parts_is_one_log(read, tmp_path):
+    clean, frame = read(CLEAN), pl.read_csv(CLEAN.encode())
+    frame.write_parquet(tmp_path / "hive", partition_by="episode")
+    (parts := tmp_path / "parts").mkdir()
+    (parts / "_SUCCESS").touch()
+    for number, rows in ((2, frame[:1]), (10, frame[1:])):
+        rows.drop("step").write_parquet(parts / f"part-{number}.parquet")
+    assert evaluate(parts, 0.9) == evaluate(tmp_path / "hive", 0.9) == clean
+    frame[:1].with_columns(episode=7, reward=None).drop("step").write_parquet(parts / "z.parquet")
+    with pytest.raises(InputError, match=r"In row 1 of z\.parquet, reward is missing"):
+        evaluate(parts, 0.9)
+    frame.write_parquet(parts / "z.parquet")
+    with pytest.raises(InputError, match=r"only one of part-2\.parquet and z\.parquet has step"):
+        evaluate(parts, 0.9)
+    with pytest.raises(InputError, match="holds both"):
+        evaluate(tmp_path, 0.9)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("log.xlsx", b"PK", "does not read .xlsx files"),
+        ("log.csv.gz", gzip.compress(CLEAN.encode())[:-9], "ended before"),
+        ("log.jsonl", '{"reward": 1}\n{"reward" 2}', "line 2"),
+        ("log.jsonl", '{"reward": 1}\n7', "Line 2 holds 7"),
+        ("log.parquet", CLEAN, "PAR1"),
+    ],
+    ids=range(5),
+)
+def test_an_unreadable_file_is_refused_for_its_own_cause(read, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content, name)
 
 
 def test_other_encodings_are_named(read):
@@ -156,3 +265,81 @@ def test_a_trained_agent_as_both_policies(train):
     assert result.estimates["weighted"].value == pytest.approx(2 - 0.5**5)
     with pytest.raises(InputError, match="holds a training run"):
         evaluate_command.main(["data=log.csv", "gamma=1", f"out={folder}"])
+
+
+@pytest.mark.parametrize("name", ["estimates.png", "summary.json"])
+def test_evaluate_replaces_only_its_own_files(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    for own, content in {"log.csv": CLEAN, ".lock": "mine", "config.yaml": "a: 1"}.items():
+        Path(own).write_text(content)
+    words = ["data=log.csv", "gamma=1", "out=."]
+    evaluate_command.main(words)
+    evaluate_command.main([*words, "gamma=0"])
+    assert json.loads(Path("summary.json").read_text())["gamma"] == 0
+    assert Path(".lock").read_text() == "mine"
+    Path(name).write_text('{"format": 1, "estimates": [3]}')
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match=f"{name} was not written by torchtd"):
+        evaluate_command.main(words)
+    assert contents(tmp_path) == before
+
+
+def test_record_keeps_a_file_that_appears_while_it_plays(tmp_path, monkeypatch):
+    out = tmp_path / "log.csv"
+
+    def slow(**options):
+        out.write_text("mine")
+        return record(**options)
+
+    monkeypatch.setattr("torchtd.experiment.recording.record", slow)
+    with pytest.raises(InputError, match="exists already"):
+        record_command.main(["env=random_walk", "episodes=1", f"out={out}"])
+    assert out.read_text() == "mine"
+
+
+class Matching(gym.Env):
+    """Shows 1 or 2, and pays 1 for the action of that number. If `alone`, only one can be open."""
+
+    open_now = 0
+
+    def __init__(self, nested=False, alone=False):
+        if alone and Matching.open_now:
+            raise RuntimeError("in use")
+        Matching.open_now += alone
+        self.nested, self.alone = nested, alone
+        self.observation_space = self.action_space = gym.spaces.Discrete(2, start=1)
+        if nested:
+            parts = [("shown", self.observation_space), ("noise", gym.spaces.Box(0, 1))]
+            self.observation_space = gym.spaces.Dict(parts)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.shown = int(self.np_random.integers(1, 3))
+        self.obs = {"shown": self.shown, "noise": np.float32([0])} if self.nested else self.shown
+        return self.obs, {}
+
+    def step(self, action):
+        return copy.deepcopy(self.obs), float(action == self.shown), True, False, {}
+
+    def close(self):
+        Matching.open_now -= self.alone
+
+
+gym.register("Matching-v0", Matching)
+gym.register("NestedMatching-v0", Matching, kwargs={"nested": True})
+
+
+@pytest.mark.parametrize("env", ["Matching-v0", "NestedMatching-v0"])
+def test_an_agent_sees_logged_observations_as_it_does_when_it_acts(train, env):
+    words = "algo=q_learning env=gym net=linear optim=sgd optim.lr=0.2 algo.epsilon=1 steps=60"
+    agent = torchtd.load(train(f"{words} env.id={env} eval.episodes=0").path)
+    shown, action = np.tile([1, 1, 2, 2], 4), np.tile([1, 2], 8)
+    obs = {"noise": 0 * shown, "shown": shown} if "Nested" in env else shown
+    log = {"obs": obs, "action": action, "reward": 1 * (shown == action)}
+    log |= {"behavior_prob": np.full(16, 0.5), "terminated": np.ones(16)}
+    recorded = record(env, 16, kwargs={"alone": True})
+    assert set(recorded["obs_0"]) == {1, 2}
+    for data in (log, recorded):
+        assert evaluate(data, 1, target=agent).estimates["weighted"].value == 1
+    with pytest.raises(InputError, match=r"observation 0, outside Discrete\(2, start=1\)"):
+        evaluate(recorded.with_columns(pl.col("obs_0") - 1), 1, target=agent)

@@ -18,14 +18,19 @@ def job(config: dict[str, Any]) -> None:
     suffix = path.suffix.lower()
     if config["env"] is None or suffix not in (".csv", ".tsv", ".parquet"):
         raise InputError("Give env=NAME, and out=FILE ending in .csv, .tsv or .parquet.")
-    if os.path.exists(path):
-        raise InputError(f"{path} exists already. Choose another out.")
+    _require_new(path)
     if not os.access(path.parent, os.W_OK):
         raise InputError(f"Cannot write {path}: its folder is missing or read-only.")
     log = record(**config)
+    _require_new(path)  # Recording may have taken hours.
     as_text = partial(log.write_csv, separator="\t" if suffix == ".tsv" else ",")
     write_atomically(path, log.write_parquet if suffix == ".parquet" else as_text)
     print(f"Wrote {log.height:,} steps to {path}")
+
+
+def _require_new(path: Path) -> None:
+    if os.path.lexists(path):
+        raise InputError(f"{path} exists already. Choose another out.")
 
 
 def main(arguments: list[str]) -> None:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import polars as pl
 import torch
@@ -17,7 +18,8 @@ from torchtd.exact.mdp import Array
 from torchtd.experiment.keys import Number
 from torchtd.experiment.problems import locate
 from torchtd.experiment.trained import load
-from torchtd.offline.log import Policy, ask
+from torchtd.offline.observations import to_rows
+from torchtd.offline.policies import Policy
 from torchtd.policies import sample
 
 DEFAULT_TIME_LIMIT = 1000
@@ -35,13 +37,21 @@ def named_policy(key: str, name: Any, epsilon: float = 0.0) -> Policy | None:
         return None
     if isinstance(name, str | Path):
         name = load(name) if Path(name).is_dir() else locate(f"{key} (not a folder)", str(name))
-    policy: Callable[..., Any] = getattr(name, "policy", name)
+    return Policy(key, name, epsilon)
 
-    def mixed(obs: torch.Tensor) -> Array:
-        p = np.asarray(policy(obs), float)
-        return (1 - epsilon) * p + epsilon / p.shape[-1]
 
-    return mixed
+class _Watched(gym.Wrapper[Any, Any, Any, Any]):
+    """Keeps the latest observation as the environment gave it, which is what a log holds."""
+
+    latest: Any
+
+    def reset(self, **options: Any) -> Any:
+        self.latest, info = self.env.reset(**options)
+        return self.latest, info
+
+    def step(self, action: Any) -> Any:
+        self.latest, *outcome = self.env.step(action)
+        return self.latest, *outcome
 
 
 def record(
@@ -76,33 +86,46 @@ def record(
             behavior = behavior or (lambda obs: inner.mdp.behavior[obs[:, 0].long().numpy()])
             target = target or (lambda obs: inner.mdp.target[obs[:, 0].long().numpy()])
     with ExitStack() as stack:
-        count = min(episodes, _SIDE_BY_SIDE)
-        drivers = [Driver(partial(make, limit), seed, _RECORDING, i) for i in range(count)]
-        for driver in drivers:
-            stack.enter_context(closing(driver.env))
+        drivers: list[Driver] = []
+        for i in range(min(episodes, _SIDE_BY_SIDE)):
+            try:
+                drivers.append(Driver(lambda: _Watched(make(limit)), seed, _RECORDING, i))
+            except Exception:
+                if not drivers:
+                    raise
+                break  # It may hold a device, so that no more can be open at once.
+            stack.enter_context(closing(drivers[-1].env))
         actions = drivers[0].adapter.spaces.num_actions
         behavior = behavior or (lambda obs: np.full((len(obs), actions), 1 / actions))
         acting = named_policy("behavior", behavior, behavior_epsilon)
         assert acting
-        columns, obs = _play(drivers, episodes, acting, np.random.default_rng(seed))
+        columns, obs, mask = _play(drivers, episodes, acting, np.random.default_rng(seed))
     if judged := named_policy("target", target):
-        pi = _probabilities(judged, obs, "target", actions)
+        pi = _probabilities(judged, obs, mask, actions)
         columns["target_prob"] = pi[np.arange(len(pi)), columns["action"]]
         columns |= {f"target_prob_{a}": p for a, p in enumerate(pi.T)}
     columns |= {f"obs_{i}": x for i, x in enumerate(obs.T)}
+    if mask is not None:
+        columns |= {f"action_mask_{a}": x.astype(np.uint8) for a, x in enumerate(mask.T)}
     return pl.DataFrame(columns).sort("episode", "step")
 
 
 def _play(
     drivers: list[Driver], episodes: int, behavior: Policy, rng: np.random.Generator
-) -> tuple[dict[str, Array], Array]:
+) -> tuple[dict[str, Array], Array, Array | None]:
     """Each environment plays a fixed share of the episodes, so short ones are not favoured."""
-    playing, rows, observations = dict(enumerate(drivers)), [], []
+    playing, rows, observations, masks = dict(enumerate(drivers)), [], [], []
+    adapter = drivers[0].adapter
+    everything = np.ones(adapter.spaces.num_actions, bool)
     while playing:
-        obs = np.stack([driver.obs.ravel() for driver in playing.values()])
-        b = _probabilities(behavior, obs, "behavior", drivers[0].adapter.spaces.num_actions)
+        latest = (driver.env.get_wrapper_attr("latest") for driver in playing.values())
+        obs = np.concatenate([to_rows(adapter.space, each) for each in latest])
+        allowed = (getattr(driver, "mask", None) for driver in playing.values())
+        mask = np.stack([everything if each is None else each for each in allowed])
+        b = _probabilities(behavior, obs, None if mask.all() else mask, len(everything))
         actions = sample(torch.from_numpy(b), torch.from_numpy(rng.random(len(b)))).tolist()
         observations.append(obs)
+        masks.append(mask)
         for (episode, driver), action, p in zip(list(playing.items()), actions, b, strict=True):
             step = len(driver.actions)
             _, reward, terminated, truncated = driver.step(action)
@@ -113,12 +136,14 @@ def _play(
                     playing[episode + len(drivers)] = driver
     names = ("episode", "step", "action", "reward", "terminated", "truncated", "behavior_prob")
     columns = dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
-    obs = np.concatenate(observations)
-    return columns, obs.astype(np.uint8) if obs.dtype == bool else obs
+    obs, mask = np.concatenate(observations), np.concatenate(masks)
+    return columns, obs.astype(np.uint8) if obs.dtype == bool else obs, None if mask.all() else mask
 
 
-def _probabilities(policy: Policy, obs: Array, name: str, actions: int) -> Array:
-    p = ask(policy, obs, name)
+def _probabilities(policy: Policy, obs: Array, mask: Array | None, actions: int) -> Array:
+    p = policy.probabilities(obs, mask)
     if p.shape[1] != actions or not ((p >= 0).all() and (abs(p.sum(1) - 1) < 1e-5).all()):
-        raise InputError(f"The {name} policy must give {actions} probabilities that sum to 1.")
+        raise InputError(
+            f"The {policy.name} policy must give {actions} probabilities that sum to 1."
+        )
     return p

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from scipy.special import ndtri, stdtrit
 from torch import Tensor
 
 from torchtd.exact.mdp import Array
@@ -35,6 +36,13 @@ class Estimate:
         rounding = 1e-10 * abs(value)
         low, high = min(low, value - rounding), max(high, value + rounding)
         return cls(float(value), float(low), float(high))
+
+    def without_interval(self, cause: str) -> "Estimate":
+        """The value, and as its reason the `cause` that keeps its interval from holding 95%."""
+        if self.low is None:
+            return self
+        spread = f"sampling error alone gives {self.low:.5g} to {self.high:.5g}"
+        return Estimate(self.value, reason=f"no interval: {cause} ({spread})")
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +80,11 @@ class Sampling:
     def effective_sample_size(self) -> float:
         """(ΣW)² / ΣW²."""
         return 1 / float(self.shares.square().sum()) if self.shares.any() else 0.0
+
+    @property
+    def cut_short(self) -> int:
+        """How many episodes stop without terminating, while their rewards still count."""
+        return int((~self.log.terminated & (self.discount[self.log.ends] > 1e-3)).sum())
 
     def ordinary(self) -> Terms:
         each = Tally(self.final, self.returns).ordinary(1)
@@ -180,5 +193,8 @@ def with_interval(terms: Terms, seed: int) -> Estimate:
         return Estimate(terms.value, reason="no interval: it rests on one episode")
     groups = np.bincount(np.arange(len(terms.influence)) % MOST_GROUPS, terms.influence)
     draws = np.random.default_rng(seed).integers(len(groups), size=(RESAMPLES, len(groups)))
-    low, high = terms.value + np.quantile(groups[draws].sum(1), [0.025, 0.975])
+    # The spread is itself estimated from few effective episodes, which Student's t allows for.
+    freedom = max(terms.effective - 1, 1)
+    widening = stdtrit(freedom, 0.975) / ndtri(0.975) * (1 + 1 / freedom) ** 0.5
+    low, high = terms.value + widening * np.quantile(groups[draws].sum(1), [0.025, 0.975])
     return Estimate.between(terms.value, low, high)

@@ -1,24 +1,32 @@
 """From a log to estimates."""
 
 import os
-from dataclasses import dataclass
-from numbers import Real
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
+import polars as pl
 
 from torchtd.errors import InputError
-from torchtd.exact.mdp import Array
-from torchtd.offline import minari_logs, table
+from torchtd.offline.columns import Renames, abridged, as_list, expected_names
 from torchtd.offline.estimators import Estimate, Sampling, Terms, with_interval
-from torchtd.offline.fitted import Fit, Steps, fit_values
-from torchtd.offline.log import Log, Policy, read_log
+from torchtd.offline.files import read_file, read_folder
+from torchtd.offline.fitted import Fit
+from torchtd.offline.fitted_estimates import fitted_estimates
+from torchtd.offline.frames import from_arrays, from_frame
+from torchtd.offline.log import Log
+from torchtd.offline.minari_logs import is_minari, read_minari
+from torchtd.offline.nesting import unnested
+from torchtd.offline.policies import as_policy
+from torchtd.offline.reading import read_log
+from torchtd.offline.support import allowing_for, never_taken, percent, weight_lost
+from torchtd.offline.table import Sheet, Table
 
 SAMPLING = ("ordinary", "weighted", "per_decision", "weighted_per_decision")
 _TRUSTED_FROM = 100
-_MOST_UNSEEN = 0.01
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,8 @@ class Evaluation:
     largest_weight_share: the most that one episode has of all the weight.
     curves: each sampling estimate on growing random subsets, of `curves["episodes"]` episodes.
     notes: reasons for caution, in words.
+    unseen_share: the target's discounted chance of doing what the log never shows.
+    unread_columns: the log's columns that played no part.
     """
 
     episodes: int
@@ -37,6 +47,8 @@ class Evaluation:
     estimates: dict[str, Estimate]
     notes: list[str]
     curves: dict[str, list[Any]]
+    unseen_share: float
+    unread_columns: list[str] = field(compare=False)
 
     def __str__(self) -> str:
         lines = [f"{'':23}{'value':>12}   95% interval"]
@@ -51,6 +63,13 @@ class Evaluation:
         lines.append(f"{counts}, effective sample size {self.effective_sample_size:,.1f}.")
         if self.largest_weight_share is not None:
             lines[-1] += f" The largest episode has {self.largest_weight_share:.2%} of the weight."
+        if self.unseen_share:
+            lines.append(
+                f"The log never shows {percent(self.unseen_share)} of what the target policy does. "
+                "No value or interval above includes that part."
+            )
+        if self.unread_columns:
+            lines.append(f"Columns not read: {abridged(self.unread_columns)}.")
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
 
@@ -60,7 +79,10 @@ def evaluate(
     *,
     target: Any = None,
     behavior: Any = None,
-    columns: table.Renames | None = None,
+    columns: Renames | None = None,
+    ignore: str | Sequence[str] = (),
+    one_step_episodes: bool = False,
+    first_action: int | None = None,
     fit: Fit | None = Fit(),  # noqa: B008
     seed: int = 0,
 ) -> Evaluation:
@@ -75,46 +97,68 @@ def evaluate(
         target, behavior: in place of the `target_prob` or `behavior_prob` column, a function
             from observations `[B, d]` to probabilities, or a trained agent, acting greedily.
         columns: the log's own name for any of ours.
+        ignore: columns to leave unread, whatever they look like.
+        one_step_episodes: whether each row is a whole episode, as in a bandit's log.
+        first_action: the number by which the log calls the first action, if that is not 0.
         fit: how to get the fitted and doubly robust estimates, or None to go without.
         seed: of the bootstrap and the fits.
     """
     if isinstance(gamma, bool) or not isinstance(gamma, Real) or not 0 <= float(gamma) <= 1:
         raise InputError(f"gamma must be a number between 0 and 1, but is {gamma!r}.")
-    policies = _policy(target, "target"), _policy(behavior, "behavior")
-    rows = _table(data, columns or {})
-    log, notes = read_log(rows, *policies, to_fit=bool(fit)).shuffled(seed), rows.notes
-    del rows
-    sampling = Sampling(log, float(gamma))
-    terms: dict[str, Terms] = {name: getattr(sampling, name)() for name in SAMPLING}
-    estimates = {name: with_interval(each, seed) for name, each in terms.items()}
-    notes += _cautions(sampling)
-    if fit and log.policy is not None:
-        estimates |= _fitted(sampling, Steps(log, float(gamma), fit), fit, seed, notes)
+    if not isinstance(one_step_episodes, bool):
+        raise InputError(f"one_step_episodes must be true or false, but is {one_step_episodes!r}.")
+    if isinstance(first_action, bool) or not isinstance(first_action, Integral | None):
+        raise InputError(f"first_action must be a whole number, but is {first_action!r}.")
+    gamma, columns = float(gamma), columns or {}
+    policies = as_policy("target", target), as_policy("behavior", behavior)
+    sheet, own_first_action = _sheet(data, columns)
+    table = Table(unnested(sheet, columns), columns, as_list(ignore))
+    log = read_log(
+        table,
+        *policies,
+        to_fit=bool(fit),
+        one_step=one_step_episodes,
+        first_action=own_first_action if first_action is None else first_action,
+    ).shuffled(seed)
+    notes, unread = table.notes, table.unread()
+    del sheet, table
+
+    sampling = Sampling(log, gamma)
     effective = sampling.effective_sample_size
     largest = float(sampling.shares.max()) if effective else None
-    del sampling, terms
-    curves = _curves(log, float(gamma), estimates)
+    unseen = never_taken(sampling)
+    if (lost := weight_lost(sampling)) > 2 * unseen:
+        unseen = lost
+
+    def estimate(terms: Terms) -> Estimate:
+        return allowing_for(unseen, terms.effective, with_interval(terms, seed))
+
+    estimates = {name: estimate(getattr(sampling, name)()) for name in SAMPLING}
+    notes += _cautions(sampling)
+    if fit and log.policy is not None:
+        estimates |= fitted_estimates(sampling, gamma, fit, seed, estimate, notes)
+    del sampling
+    curves = _curves(log, gamma, estimates)
     counts = len(log.lengths), len(log.reward)
-    return Evaluation(*counts, float(gamma), effective, largest, estimates, notes, curves)
+    return Evaluation(*counts, gamma, effective, largest, estimates, notes, curves, unseen, unread)
 
 
-def _policy(given: Any, name: str) -> Policy | None:
-    if given is not None and not callable(given):
-        raise InputError(f"{name} must be a function or an agent. Name a column in `columns`.")
-    return getattr(given, "policy", given)
-
-
-def _table(data: Any, renames: table.Renames) -> table.Table:
+def _sheet(data: Any, renames: Renames) -> tuple[Sheet, int | None]:
+    """The log's cells, and the number of its first action if the log itself tells."""
+    if isinstance(data, pl.DataFrame | pl.LazyFrame):
+        return from_frame(data.lazy().collect()), None
     if not isinstance(data, str | os.PathLike):
-        return table.from_memory(data, renames)
+        return from_arrays(data), None
     path = Path(data).expanduser()
-    if str(data).startswith(minari_logs.PREFIX) or path.is_dir():
-        return table.from_memory(minari_logs.read_minari(str(path)), renames)
-    return table.from_file(path, renames)
+    if is_minari(str(path)):
+        columns, first_action = read_minari(str(path))
+        return from_arrays(columns), first_action
+    read = read_folder if path.is_dir() else read_file
+    return read(path, expected_names(renames)), None
 
 
 def _cautions(sampling: Sampling) -> list[str]:
-    notes, log = [], sampling.log
+    notes = []
     if 0 < sampling.effective_sample_size < _TRUSTED_FROM:
         notes.append(
             f"with an effective sample size below {_TRUSTED_FROM}, intervals are often too narrow."
@@ -131,67 +175,11 @@ def _cautions(sampling: Sampling) -> list[str]:
             f"the weights should average 1, but average {weights.mean():.3g}. The log is too "
             "small, its probabilities are wrong, or the behaviour never takes some target actions."
         )
-    if cut := int((~log.terminated & (sampling.discount[log.ends] > 1e-3)).sum()):
+    if cut := sampling.cut_short:
         notes.append(
             f"{cut:,} episodes were cut short. Only a fitted estimate looks beyond that point."
         )
     return notes
-
-
-def _fitted(
-    sampling: Sampling, steps: Steps, fit: Fit, seed: int, notes: list[str]
-) -> dict[str, Estimate]:
-    log, count = sampling.log, sampling.count
-    reason = None
-    if count < fit.folds or not len(steps.rows):
-        reason = "no support: too few episodes to fit"
-    elif steps.discount.max() == 1 and not log.terminated.any():
-        reason = "no support: gamma is 1 and no episode terminates"
-    if reason:
-        return dict.fromkeys(("fitted", "doubly_robust"), Estimate(None, reason=reason))
-
-    # The fits: one on everything, the refits on resampled episodes, then one without each fold.
-    fold = np.arange(count) % fit.folds
-    resampled = np.random.default_rng(seed).exponential(size=(fit.refits, count))
-    weights = np.vstack([np.ones(count), resampled, fold != np.arange(fit.folds)[:, None]])
-    values = fit_values(steps, weights, fit, seed)
-
-    def expected(q: Array, rows: Array) -> Array:
-        return (steps.policy[rows] * q).sum(1)
-
-    value, *refits = (
-        np.average(expected(values(i, log.starts), log.starts), weights=weights[i])
-        for i in range(1 + fit.refits)
-    )
-    q, v = np.zeros((2, len(log.reward)))
-    for k in range(fit.folds):
-        rows = np.flatnonzero(fold[steps.episode] == k)
-        held_out = values(1 + fit.refits + k, rows)
-        q[rows], v[rows] = (
-            held_out[np.arange(len(rows)), steps.action[rows]],
-            expected(held_out, rows),
-        )
-    if not np.isfinite([value, *refits, q.sum()]).all():
-        failed = Estimate(None, reason="the fit diverged: try fit.loss=tdrc or a smaller fit.lr")
-        return {"fitted": failed, "doubly_robust": failed}
-
-    reach = stdtrit(fit.refits - 1, 0.975) * np.std(refits, ddof=1)
-    fitted = Estimate.between(value, value - reach, value + reach)
-    robust = with_interval(sampling.doubly_robust(q, v), seed)
-    if (unseen := steps.chance_of_unseen()) > _MOST_UNSEEN:
-        reason = f"no support: {unseen:.0%} of the target's episodes reach an action never logged"
-        fitted = Estimate(None, reason=reason)
-    elif robust.low is not None and not robust.low - reach <= value <= (robust.high or 0) + reach:
-        notes.append(
-            "the fitted and doubly robust estimates disagree. Unless episodes were cut short, "
-            "trust the second: the fit is poor, or observations leave out something, such as time."
-        )
-    elif steps.net != "tabular" or not steps.solves:
-        notes.append(
-            "the fitted interval leaves out the bias of a network that is too small or too "
-            "briefly trained. The doubly robust estimate has no such bias."
-        )
-    return {"fitted": fitted, "doubly_robust": robust}
 
 
 def _curves(log: Log, gamma: float, estimates: dict[str, Estimate]) -> dict[str, list[Any]]:

@@ -1,5 +1,6 @@
 """Local Minari datasets, as columns."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,17 @@ from torchtd.exact.mdp import Array
 PREFIX = "minari:"
 
 
-def read_minari(source: str) -> dict[str, Array]:
-    """`source` is a dataset's folder, or `minari:ID`. Nothing is downloaded.
+def is_minari(source: str) -> bool:
+    marks = (Path(source, "data", "metadata.json"), Path(source, "metadata.json"))
+    return source.startswith(PREFIX) or any(
+        mark.is_file() and b"minari_version" in mark.read_bytes() for mark in marks
+    )
 
-    Each entry of `infos` with a number per step becomes a column. Minari stores an entry for
-    the reset too, which is left out.
+
+def read_minari(source: str) -> tuple[dict[str, Array], int]:
+    """The columns, and the number of the first action. Nothing is downloaded.
+
+    `source` is a dataset's folder, or `minari:ID`. Each entry of `infos` becomes a column.
     """
     try:
         import minari
@@ -30,38 +37,47 @@ def read_minari(source: str) -> dict[str, Array]:
             inner = Path(source, "data")
             dataset = minari.MinariDataset(inner if inner.is_dir() else source)
         adapter = Adapter(dataset)
-        episodes = [_columns(episode, adapter) for episode in dataset.iterate_episodes()]
+        episodes = [_columns(episode, adapter.space) for episode in dataset.iterate_episodes()]
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"Cannot read {source} as a Minari dataset. {headline(error)}") from error
-    names = dict.fromkeys(name for episode in episodes for name in episode)
-    return {
-        name: np.concatenate([e.get(name, np.full(len(e["step"]), np.nan)) for e in episodes])
-        for name in names
+    shapes = {name: x.shape[1:] for episode in episodes for name, x in episode.items()}
+    columns = {
+        name: np.concatenate(
+            [e.get(name, np.full((len(e["step"]), *shape), np.nan)) for e in episodes]
+        )
+        for name, shape in shapes.items()
     }
+    return columns, adapter.first_action
 
 
-def _columns(episode: Any, adapter: Any) -> dict[str, Array]:
+def _columns(episode: Any, space: Any) -> dict[str, Array]:
+    from torchtd.offline.observations import to_rows
+
     steps = len(episode.rewards)
-    infos = {
-        name: np.asarray(values)[-steps:]
-        for name, values in (episode.infos or {}).items()
-        if isinstance(values, np.ndarray) and values.shape in ((steps,), (steps + 1,))
-    }
-    obs = [adapter.observation(_at(episode.observations, t)).ravel() for t in range(steps)]
-    return infos | {
+    obs = to_rows(space, episode.observations, steps + 1)
+    return dict(_infos(episode.infos or {}, steps)) | {
         "episode": np.full(steps, episode.id),
         "step": np.arange(steps),
-        "obs": np.stack(obs).astype(float),
-        "action": np.asarray(episode.actions) - adapter.first_action,
+        "obs": obs[:-1],
+        "next_obs": obs[1:],
+        "action": np.asarray(episode.actions),
         "reward": np.asarray(episode.rewards),
         "terminated": np.asarray(episode.terminations),
         "truncated": np.asarray(episode.truncations),
     }
 
 
-def _at(observations: Any, t: int) -> Any:
-    if isinstance(observations, dict):
-        return {key: _at(part, t) for key, part in observations.items()}
-    if isinstance(observations, tuple):
-        return tuple(_at(part, t) for part in observations)
-    return observations[t]
+def _infos(infos: dict[str, Any], steps: int, prefix: str = "") -> Iterator[tuple[str, Array]]:
+    """Minari stores an entry for the reset too. A mask belongs with the observation that it came
+    with, and any other entry with the action that led to it."""
+    for name, values in infos.items():
+        if isinstance(values, dict):
+            yield from _infos(values, steps, f"{prefix}{name}/")
+        elif isinstance(values, np.ndarray) and values.shape[:1] == (steps + 1,):
+            yield prefix + name, values[:-1] if name == "action_mask" else values[1:]
+        elif (
+            isinstance(values, np.ndarray)
+            and values.shape[:1] == (steps,)
+            and name != "action_mask"
+        ):
+            yield prefix + name, values

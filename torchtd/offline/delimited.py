@@ -1,0 +1,97 @@
+"""Delimited text, such as CSV, as spreadsheets and programs write it."""
+
+import csv
+import re
+from collections.abc import Set
+
+import polars as pl
+
+from torchtd.errors import InputError
+from torchtd.offline.columns import plain
+from torchtd.offline.table import ROW, Sheet, distinct_names, tidied
+
+_HEADER_WITHIN = 100
+_SEPARATORS = ",;\t| "
+_PAST_THE_END = " past the end"
+
+
+def read_delimited(text: str, expected: Set[str]) -> Sheet:
+    """Every cell as text. `expected` holds plain column names, by which the header is found."""
+    position, separator, names = _find_header(text, expected)
+    body = _strictly_quoted(text, position + 1, separator, len(names))
+    names = distinct_names(names)
+    frame = pl.read_csv(
+        body.encode(),
+        has_header=False,
+        separator=separator,
+        # One column more than the header has, to catch a row that is too long.
+        schema=dict.fromkeys([*names, _PAST_THE_END], pl.String),
+        truncate_ragged_lines=True,
+        missing_columns="insert",
+        extra_columns="ignore",
+    )
+    line = pl.int_range(pl.len()) + position + 2
+    if body.count("\n") > frame.height - (not body.endswith("\n")):
+        breaks = pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True))
+        line += breaks.cum_sum() - breaks
+    frame = tidied(frame.with_columns(line.alias(ROW)))
+    for row in frame.filter(pl.col(_PAST_THE_END).is_not_null()).head(1).to_dicts():
+        raise InputError(
+            f"In line {row[ROW]}, the cell after the last column is {row[_PAST_THE_END]!r}, "
+            "but must be empty."
+        )
+    # Files that were joined end to end repeat their header.
+    unnamed = {f"column {position}" for position in range(1, len(names) + 1)}
+    repeats = [pl.nth(i).eq_missing(n.strip()) for i, n in enumerate(names) if n not in unnamed]
+    frame = frame.filter(~pl.all_horizontal(True, *repeats))
+    empty = [name for name in unnamed.intersection(names) if frame[name].is_null().all()]
+    return Sheet(frame.drop(_PAST_THE_END, *empty), "line", separator)
+
+
+def _find_header(text: str, expected: Set[str]) -> tuple[int, str, list[str]]:
+    """The line, and the separator, that show the most of the expected names."""
+    lines = (found[0].removesuffix("\n") for found in re.finditer(".*\n?", text))
+    candidates = [
+        (position, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+        for position, line in zip(range(_HEADER_WITHIN), lines, strict=False)
+        for separator in _SEPARATORS
+        if line.strip()
+    ]
+
+    def merit(candidate: tuple[int, str, list[str]]) -> tuple[int, bool, int, int]:
+        position, separator, names = candidate
+        known = len(expected & set(map(plain, names)))
+        # A title has words between spaces too, so a line that has other separators is better.
+        return known * (separator != " " or known > 2), separator != " ", -position, len(names)
+
+    if not candidates:
+        raise InputError(f"There is no header in the first {_HEADER_WITHIN} lines.")
+    position, separator, names = max(candidates, key=merit)
+    return position, separator, names[1:] if names[0] == "#" and separator == " " else names
+
+
+def _strictly_quoted(text: str, skipped: int, separator: str, width: int) -> str:
+    """The text after `skipped` lines, with quotation marks only around whole cells.
+
+    Polars takes every quotation mark as the start or end of a quoted cell. One inside a cell, as
+    in `5" screen`, would swallow the rows up to the next, so it becomes the inch sign.
+    """
+    body = "".join(text.split("\n", skipped)[skipped:])
+    if '"' not in body:
+        return body
+    edge, padding = f"{re.escape(separator)}\n", "" if separator == " " else " *+"
+    quoted_cell = rf'(?<![^{edge}]){padding}("(?:[^"]++|"")*+"){padding}(?![^{edge}])'
+
+    def strict(found: re.Match[str]) -> str:
+        if found[1] and "\n" in found[1]:
+            start, end = body.rfind("\n", 0, found.start()) + 1, body.find("\n", found.end())
+            lines = body[start : end if end >= 0 else None].split("\n")
+            if all(line.count(separator) >= width - 1 for line in lines if line):
+                first = skipped + body.count("\n", 0, start) + 1
+                raise InputError(
+                    f"A quotation mark in line {first} closes in line {first + len(lines) - 1}, "
+                    "but these lines look like rows of their own. If they are, remove the marks."
+                )
+        return found[1] or "″"
+
+    return re.sub(f'{quoted_cell}|"', strict, body)
