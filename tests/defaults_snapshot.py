@@ -1,13 +1,13 @@
 """What each algorithm resolves to on each problem. Run this file to rewrite `defaults.txt`."""
 
+from functools import cache
 from pathlib import Path
 
 from torchtd.errors import InputError
 from torchtd.experiment.command_line import compose_training, options
+from torchtd.experiment.config_files import document
 from torchtd.experiment.defaults import resolve
-from torchtd.experiment.problems import make_problem
-from torchtd.experiment.settings import flatten, grid, label
-from torchtd.experiment.suitability import check_suitable
+from torchtd.experiment.settings import flatten, label
 
 FILE = Path(__file__).with_name("defaults.txt")
 CORRIDOR = Path(__file__).parents[1] / "examples/corridor.yaml"
@@ -16,16 +16,29 @@ PROBLEMS = {name: f"env={name}" for name in options("env") if name != "gym"} | {
     "CartPole-v1": "env=gym env.id=CartPole-v1",
     "FrozenLake-v1": "env=gym env.id=FrozenLake-v1",
 }
-LEFT_OUT = ("algo.name", "env.name", "env.id", "env.file", "workers", "chosen")
+LEFT_OUT = ("algo.name", "env.name", "env.id", "env.file", "workers", "given")
+
+
+@cache
+def composed(words):
+    return flatten(compose_training([*words.split(), "device=cpu"]))
+
+
+def joined(algo, problem):
+    """What Hydra composes for the pair, from one composition of each. That is far quicker."""
+    picks = [
+        key.split()[1][1:4] for x in document(f"algo/{algo}").get("defaults", [])[:-1] for key in x
+    ]
+    own = tuple(["algo", *picks])
+    of_algo, of_problem = composed(f"algo={algo}"), composed(PROBLEMS[problem])
+    config = {key: x for key, x in of_problem.items() if not key.startswith(own)}
+    return config | {key: x for key, x in of_algo.items() if key.startswith(own)}
 
 
 def resolved(algo, problem):
     """The config, or None if the algorithm does not suit the problem."""
-    words = [f"algo={algo}", *PROBLEMS[problem].split(), "device=cpu"]
     try:
-        config = resolve(flatten(compose_training(words)))
-        (setting,) = grid(config)
-        check_suitable(setting, make_problem(setting))
+        config = resolve(joined(algo, problem))
     except InputError:
         return None
     return {key: value for key, value in sorted(config.items()) if key not in LEFT_OUT}
@@ -39,6 +52,11 @@ def lines(algo):
             own = {key: x for key, x in config.items() if key not in first or first[key] != x}
             first = first or config
             yield f"{algo} on {problem}: {label(own)}".strip()
+
+
+def pairs():
+    """Each algorithm with each problem that it suits."""
+    return [line.partition(":")[0].split(" on ") for line in FILE.read_text("utf-8").splitlines()]
 
 
 if __name__ == "__main__":

@@ -40,6 +40,9 @@ class Loss(nn.Module):
     traced: ClassVar[tuple[str, ...]] = ()
     """The outputs of which the rule can use eligibility traces."""
 
+    clipped = False
+    """Whether the ratios are clipped. `Online` sets it, since they then no longer average 1."""
+
     def __init__(
         self,
         value: nn.Module,

@@ -65,6 +65,7 @@ class Online(nn.Module):
             multi_step.check(loss)
         if rho_clip is not None:
             require_range("rho_clip", rho_clip, 0)
+            loss.clipped = True
         self.loss, self.trace, self.n_step, self.emphasis = loss, trace, n_step, emphasis
         self.average_reward, self.usage, self.rho_clip = average_reward, usage, rho_clip
         self.param_groups, self.td_error = loss.param_groups, loss.td_error

@@ -16,6 +16,8 @@ class ResidualGradient(Loss):
 
         Δw = α[ρ₁(R₁ + γv(S₁′)) − v(S)][∇v(S) − γρ₂∇v(S₂′)]
 
+    Clipped ratios multiply v(S) too. The rule then rests where V-trace does.
+
     Args:
         naive: use one successor twice, Δw = αρδ[∇v(S) − γ∇v(S′)]. This descends the mean
             squared TD error, whose minimum is not the true values.
@@ -43,5 +45,8 @@ class ResidualGradient(Loss):
         second_rho = self.target.ratio(second)
         if (rho is None) != (second_rho is None):
             raise ValueError("give an importance ratio for both successors, or for neither")
-        second_error = times(second.reward + self.bootstrap(second), second_rho) - v
-        return times((times(backup, rho) - v).detach() * second_error, batch.weight)
+        second_error = self._error(second.reward + self.bootstrap(second), v, second_rho)
+        return times(self._error(backup, v, rho).detach() * second_error, batch.weight)
+
+    def _error(self, backup: Tensor, v: Tensor, rho: Tensor | None) -> Tensor:
+        return times(backup - v, rho) if self.clipped else times(backup, rho) - v
