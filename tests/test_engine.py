@@ -1,6 +1,6 @@
 """Random streams, optimizers, batching and compiling."""
 
-import logging
+import itertools
 
 import numpy as np
 import pytest
@@ -13,10 +13,11 @@ from scipy import stats
 import torchtd
 from torchtd.agents.optimizer import OPTIMIZERS, Optimizer
 from torchtd.engine import Engine, Program, Runs
-from torchtd.engine.native import inductor, tracing
+from torchtd.engine.native import toolchain, tracing
 from torchtd.engine.program import commit
 from torchtd.engine.streams import threefry, uniforms
 from torchtd.envs.sampling import Categorical
+from torchtd.errors import InputError
 from torchtd.experiment.command_line import options
 from torchtd.trees import Write
 
@@ -161,20 +162,18 @@ def test_compiled_is_eager(train, words):
         assert_allclose(native.metrics[name], values, rtol=1e-8, atol=1e-10)
 
 
-def test_compiled_code_is_reused_until_the_graph_changes(train, monkeypatch, caplog):
-    words = "algo=td env=boyan engine=compiled"
-    train(f"{words} steps=10 net=custom net._target_=networks.plain")
+def test_compiled_code_is_reused_until_the_graph_changes(population, monkeypatch, caplog):
+    def is_compiled(words):
+        runs = population(f"algo=td env=boyan net=custom net._target_=networks.plain {words}")
+        runs.start(Engine(compiled=True), None)
+        return runs.runs.engine.compiled
 
-    def refuse(*_):
-        raise RuntimeError("no C++ compiler was found")
-
-    monkeypatch.setattr(inductor, "compiler", refuse)
-    same = train(f"{words} steps=20 seed=5 optim.lr=0.001 net=custom net._target_=networks.plain")
-    assert same.summary["engine"] == "compiled"
+    assert is_compiled("steps=10")
+    monkeypatch.setattr(toolchain, "compiler", list)
+    assert is_compiled("steps=20 seed=5 optim.lr=0.001")
     monkeypatch.setattr(torch.nn.Tanh, "forward", lambda self, x: x.sin())
-    edited = train(f"{words} steps=10 net=custom net._target_=networks.plain")
-    assert edited.summary["engine"] == "eager"
-    assert "Training eagerly, as compiling failed (RuntimeError: no C++ compiler" in caplog.text
+    assert not is_compiled("steps=10")
+    assert "Training eagerly, as no C++ compiler was found." in caplog.text
 
 
 def suited(algo):
@@ -201,15 +200,29 @@ def test_every_algorithm_traces_to_the_step_it_takes_eagerly(population, algo):
 
 
 @pytest.mark.parametrize("network", ["Branching", "dropout"])
-def test_a_network_that_cannot_be_batched_trains_run_by_run(train, caplog, network):
+def test_a_network_that_cannot_be_batched_trains_run_by_run(train, population, caplog, network):
     words = f"algo=tdc env=boyan steps=15 net=custom net._target_=networks.{network}"
-    with caplog.at_level(logging.WARNING):
-        three = train(f"{words} num_seeds=3 engine=compiled")
+    population(words).start(Engine(compiled=True), None)
+    assert "Training eagerly" in caplog.text
     assert "run by run" in caplog.text
-    assert three.summary["engine"] == "eager"
+    three = train(f"{words} num_seeds=3")
     assert_allclose(
         three.metrics["rmsve"][0, 2], train(f"{words} seed=2").metrics["rmsve"][0, 0], rtol=1e-5
     )
+
+
+@pytest.mark.parametrize("runs_that_fit", [0, 1])
+def test_a_lack_of_memory_is_not_blamed_on_the_step(caplog, runs_that_fit):
+    calls = itertools.count()
+
+    def step(state, given, noise):
+        torch.empty(2**60 if next(calls) >= runs_that_fit else 1, dtype=torch.uint8)
+        return {}
+
+    seeds = torch.arange(3, dtype=torch.int32)
+    with pytest.raises(InputError, match=r"^Out of memory .* smaller chunk_runs"):
+        Runs(Program(step, {}), {"step": 0 * seeds}, {"seed": seeds}, Engine())
+    assert "batching failed" not in caplog.text
 
 
 def test_buffers_and_frozen_layers_are_each_seeds_own_and_stay_put(train):

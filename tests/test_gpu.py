@@ -7,8 +7,9 @@ import torch
 from numpy.testing import assert_allclose
 from test_engine import suited
 
+from torchtd.agents.optimizer import OPTIMIZERS, Optimizer
 from torchtd.engine import Engine
-from torchtd.engine.native import cuda
+from torchtd.engine.native import cuda, loop
 from torchtd.experiment.command_line import compose_training, options
 from torchtd.experiment.defaults import resolve
 from torchtd.experiment.population import Population
@@ -45,18 +46,42 @@ def test_a_step_stays_on_its_device_and_reads_no_value(words):
     assert {x.device.type for x in tensors} == {"meta"}
 
 
-def test_the_step_that_a_gpu_replays_is_the_eager_one(population, monkeypatch):
+def test_the_step_that_a_gpu_replays_is_the_eager_one(population, monkeypatch, tmp_path):
+    """It goes through the same check and cache as on a GPU."""
+    monkeypatch.setenv("TORCHTD_CACHE", str(tmp_path))
     monkeypatch.setattr(cuda, "capture", lambda work: work)
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    monkeypatch.setattr(loop, "CompiledLoop", lambda step, flat, _: cuda.CapturedLoop(step, flat))
     words = "algo=dqn env=cartpole net.hidden=[4] algo.learning_starts=2 algo.replay=9 num_seeds=2"
     eager, replayed = (population(f"{words} episodes=2") for _ in range(2))
-    for each in (eager, replayed):
-        each.start(Engine(), None)
-    runs = replayed.runs
-    runs._loop = cuda.CapturedLoop(runs._step, runs._blocks[0])
+    eager.start(Engine(), None)
+    replayed.start(Engine(compiled=True, block=2, required=True), None)
     for each in (eager, replayed):
         assert each.advance(1, 200)
-    torch.testing.assert_close(runs.read(), eager.runs.read())
+    torch.testing.assert_close(replayed.runs.read(), eager.runs.read())
+    assert len(list(tmp_path.glob("*/verdict.json"))) == 1
+
+
+def test_a_program_on_another_device_has_a_twin_on_the_cpu(population):
+    words = f"{STUDIES[-1]} net.hidden=[4]"
+    twin = Population(grid(resolved(words) | {"device": "meta"})).program.on_cpu()
+    native = population(words)
+    state, given = native.first_run()
+    noise = native.program.noise(given["seed"], state["step"])
+    torch.testing.assert_close(*(x.advance(state, given, noise) for x in (twin, native.program)))
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_an_optimizer_on_the_cpu_does_not_start_cuda(monkeypatch, name):
+    def start_cuda(*_):
+        raise AssertionError("CUDA was started")
+
+    gpu = torch.device("cuda")
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda check_available: gpu)
+    monkeypatch.setattr(torch.accelerator, "current_stream", start_cuda)
+    optimizer, weights = Optimizer(name), {"w": torch.ones(2)}
+    moved, _ = optimizer.step(weights, weights, optimizer.initial_state(weights), {"w": 0.1})
+    assert (moved["w"] < 1).all()
 
 
 @pytest.mark.parametrize(

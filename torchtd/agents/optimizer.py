@@ -25,6 +25,10 @@ class _TensorScalars(torch.overrides.TorchFunctionMode):
         return rewrite(*args, **kwargs or {})
 
 
+def _nothing() -> None:
+    pass
+
+
 def _like(scalar: Scalar, x: Tensor) -> Scalar:
     return scalar.to(x.dtype) if isinstance(scalar, Tensor) else scalar
 
@@ -46,6 +50,8 @@ class Optimizer:
     def __init__(self, name: str, **options: Any) -> None:
         probe = torch.zeros((), dtype=torch.float64)
         self.stock = OPTIMIZERS[name]([probe], lr=1.0, foreach=False, **options)  # type: ignore[call-arg]
+        # Adam and RMSprop ask at each step whether a GPU is capturing a graph, which starts CUDA.
+        vars(self.stock)["_accelerator_graph_capture_health_check"] = _nothing
         self.options = dict(self.stock.param_groups[0])
         # A step with no gradient shows what the optimizer keeps, and the value it starts from.
         probe.grad = torch.zeros_like(probe)

@@ -1,18 +1,15 @@
 """A source and a learner, joined into the program of one run."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from torchtd.agents.learners import Learner
-from torchtd.agents.source import Moment, Source
+from torchtd.agents.scenes import Assemble, training_scenes
+from torchtd.agents.source import Moment
 from torchtd.engine import Program
 from torchtd.trees import Tree
-
-type Assemble = Callable[[Tree, Tensor], tuple[Source, Learner]]
-"""Builds a run's parts from its hyperparameters, and its step for those with a schedule."""
 
 
 def start(assemble: Assemble, weights: Tree, now: Moment, count_episodes: bool) -> Tree:
@@ -41,4 +38,5 @@ def program(assemble: Assemble, draws: dict[str, int], by_episodes: bool) -> Pro
         unfinished: Tensor = state["episodes"] < given["until"]
         return unfinished
 
-    return Program(step, draws, running if by_episodes else None)
+    plain = Program(step, draws, running if by_episodes else None)
+    return replace(plain, scenes=partial(training_scenes, assemble, plain))

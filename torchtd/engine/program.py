@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchtd.engine.stage import Scenes, shaken_inputs
 from torchtd.engine.streams import uniforms
 from torchtd.trees import Tree, Write, choose, leaves, rebuild, tree_map
 
@@ -25,6 +26,7 @@ class Program:
         running: `(state, given) -> bool`. A run stands still while this is false.
         checked: whether compiled code checks each index. Users' code needs that.
         on_cpu: builds the same program for the CPU. A loop on a GPU is compared with that one.
+        scenes: the situations in which a newly compiled loop is compared with the eager one.
     """
 
     step: Callable[[Tree, Tree, Noise], Tree]
@@ -32,6 +34,7 @@ class Program:
     running: Callable[[Tree, Tree], Tensor] | None = None
     checked: bool = True
     on_cpu: Callable[[], "Program"] | None = None
+    scenes: Scenes = shaken_inputs
 
     def noise(self, seed: Tensor, step: Tensor) -> Noise:
         return {name: uniforms(seed, step, name, n) for name, n in self.draws.items() if n}

@@ -5,13 +5,17 @@ import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
+from torchtd.engine.checking import find_mismatch
 from torchtd.engine.eager import EagerLoop
+from torchtd.engine.failures import CannotCompile, is_out_of_memory, naming_lack_of_memory
 from torchtd.engine.machine import available_cores as available_cores
+from torchtd.engine.native.cache import Code, load_checked
 from torchtd.engine.program import BlockStep, Program
 from torchtd.errors import InputError, headline
 from torchtd.trees import Tree, Write, leaves, rebuild, size_in_bytes, tree_map
@@ -30,6 +34,10 @@ class Loop(Protocol):
     def __call__(self, flat: list[Tensor], count: int) -> list[Tensor]: ...
 
 
+class NativeLoop(Loop, Code, Protocol):
+    """A loop that runs once its code is loaded, and changes its block in place."""
+
+
 @dataclass(frozen=True)
 class Engine:
     """How runs are executed. Results depend on it only through rounding.
@@ -40,7 +48,8 @@ class Engine:
         block: the runs per call of the loop; chosen from the runs' size if left out.
         planned: the number of runs to choose the block for, if these are only some of them.
         required: whether it is an error if the native loop cannot be used. If it is not, the
-            runs log the cause and take the eager loop.
+            runs log the cause and take the eager loop. If it is, code that once failed its
+            check is compiled and checked again.
     """
 
     compiled: bool = False
@@ -58,8 +67,10 @@ class Runs:
     """
 
     _blocks: list[list[Tensor]]
+    _loop: Loop
     _pool: ThreadPoolExecutor
 
+    @naming_lack_of_memory()
     def __init__(self, program: Program, state: Tree, given: Tree, engine: Engine) -> None:
         trees = {"state": state, "given": given}
         self.count, flat = len(given["seed"]), leaves(trees)
@@ -72,13 +83,16 @@ class Runs:
         except Exception as error:  # Any failure leaves the eager loop, which gives the same runs.
             log.debug("Compiling failed", exc_info=True)
             cause = f"compiling failed ({headline(error)})"
+            if isinstance(error, CannotCompile):
+                cause = str(error)
             if engine.required:
                 raise InputError(f"engine=compiled, but {cause}. Use engine=eager.") from error
             log.warning("Training eagerly, as %s.", cause)
-        self.engine = Engine(False, 1, self.count)
+        self.engine, self._blocks = Engine(False, 1, self.count), []  # Frees any earlier blocks.
         self._arrange(program, flat, tables, runs_last=False)
-        self._loop: Loop = EagerLoop(self._step, batched=self._can_batch())
+        self._loop = EagerLoop(self._step, batched=self._can_batch())
 
+    @naming_lack_of_memory()
     def advance(self, steps: int) -> None:
         if self._loop.concurrent and self.engine.workers > 1:
             self._blocks = list(self._pool.map(lambda b: self._loop(b, steps), self._blocks))
@@ -144,13 +158,26 @@ class Runs:
     def _compile(
         self, program: Program, flat: list[Tensor], tables: list[int], engine: Engine
     ) -> None:
+        loop = self._native_loop(program, flat, tables, engine)
+
+        def check() -> str | None:
+            """The check borrows the first block, since a copy may not fit in memory."""
+            first, initial = self._blocks[0], [self._padded(leaf)[0] for leaf in flat]
+            return find_mismatch(self._step, partial(loop, first), first, initial)
+
+        load_checked(loop, check, retry=engine.required)
+        self._loop = loop
+
+    def _native_loop(
+        self, program: Program, flat: list[Tensor], tables: list[int], engine: Engine
+    ) -> NativeLoop:
+        """Arrange the runs in blocks that suit their device, and trace the step of one."""
         if flat[0].is_cuda:
             from torchtd.engine.native.cuda import CapturedLoop
 
             self.engine = replace(engine, workers=1, block=self.count)
             self._arrange(program, flat, tables, runs_last=False)
-            self._loop = CapturedLoop(self._step, self._blocks[0])
-            return
+            return CapturedLoop(self._step, self._blocks[0])
         from torchtd.engine.native.loop import CompiledLoop
 
         size = size_in_bytes(dict(enumerate(x[0] for i, x in enumerate(flat) if i not in tables)))
@@ -164,8 +191,8 @@ class Runs:
         self._arrange(
             program, flat, tables, runs_last=size <= _SMALL_RUN_BYTES and block % _LANES == 0
         )
-        self._loop = CompiledLoop(self._step, self._blocks[0], workers)
         self._pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
+        return CompiledLoop(self._step, self._blocks[0], workers)
 
     def _arrange(
         self, program: Program, flat: list[Tensor], tables: list[int], runs_last: bool
@@ -192,17 +219,22 @@ class Runs:
         try:
             self._step(self._blocks[0])
         except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
             log.warning("Training run by run, as batching failed (%s).", headline(error))
             return False
         return True
 
 
+@naming_lack_of_memory()
 def find_tables(program: Program, state: Tree, given: Tree) -> list[int]:
     """Try one step of one run, and see which leaves it writes in place."""
     try:
         with torch.random.fork_rng([]):
             new = program.advance(state, given, program.noise(given["seed"], state["step"]))
     except (RuntimeError, ValueError, TypeError) as error:
+        if is_out_of_memory(error):
+            raise
         raise InputError(f"A trial step failed: {headline(error)}") from error
     return [i for i, leaf in enumerate(leaves(new, like=state)) if isinstance(leaf, Write)]
 

@@ -1,12 +1,14 @@
 """The step as fused kernels, captured once as a CUDA graph and then replayed."""
 
 from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from torchtd.engine.native.rewriting import simplify
-from torchtd.engine.native.tracing import trace
+from torchtd.engine.native.tracing import describe, trace
 from torchtd.engine.program import BlockStep, overwrite
 
 _STEPS_BETWEEN_CHECKS = 64
@@ -20,18 +22,25 @@ class CapturedLoop:
 
     def __init__(self, step: BlockStep, flat: list[Tensor]) -> None:
         self.step, self.flat = step, list(flat)
-        graph, constants = trace(step, flat)
-        pure = simplify(graph, [*flat, *constants], in_lanes=False)
+        self.graph, self.constants = trace(step, flat)
+        self.key: object = _gpu_toolchain(), describe(step, self.graph, flat, self.constants)
+
+    def build(self, folder: Path) -> None:
+        """Torch keeps these kernels in a cache of its own, so ours holds only their verdict."""
+
+    def load(self, folder: Path) -> None:
+        pure = simplify(self.graph, [*self.flat, *self.constants], in_lanes=False)
 
         def advance(*tensors: Tensor) -> None:
             overwrite(tensors, pure(*tensors))
 
         torch.compiler.reset()  # Or each new graph would count as a recompilation of the last.
         fused = torch.compile(advance, fullgraph=True, dynamic=False)
-        with torch.no_grad():
-            fused(*(x.clone() for x in flat), *constants)  # Nothing may compile during a capture.
-            self.replay = capture(lambda: fused(*self.flat, *constants))
-        self.constants = constants  # The captured kernels read this memory.
+        # Left alone, cuDNN would round a convolution's inputs to 10 bits, unlike the CPU.
+        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            # Nothing may compile during a capture.
+            fused(*(x.clone() for x in self.flat), *self.constants)
+            self.replay = capture(lambda: fused(*self.flat, *self.constants))
 
     def __call__(self, flat: list[Tensor], count: int) -> list[Tensor]:
         for own, leaf in zip(self.flat, flat, strict=True):
@@ -43,6 +52,13 @@ class CapturedLoop:
                 break
             self.replay()
         return list(self.flat)
+
+
+def _gpu_toolchain() -> list[str]:
+    """What the kernels depend on besides torch: the card, and Triton, which compiles them."""
+    if not torch.cuda.is_available():
+        return []
+    return [torch.cuda.get_device_name(), import_module("triton").__version__]
 
 
 def capture(work: Callable[[], None]) -> Callable[[], None]:

@@ -1,14 +1,13 @@
 """Compiles a loop around a traced step with AOTInductor."""
 
+import logging
 import operator
-import os
 import shutil
-import subprocess
-import sys
-import tempfile
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, fx
@@ -17,13 +16,21 @@ from torch._inductor import config
 from torch._inductor.codecache import AotCodeCompiler
 from torch._inductor.debug import DebugContext
 from torch._inductor.decomposition import select_decomp_table
+from torch._inductor.exc import CppCompileError
 from torch._inductor.graph import GraphLowering
 from torch._inductor.package import package_aoti
+from torch._inductor.runtime.cache_dir_utils import (
+    cache_dir,
+    default_cache_dir,
+    temporary_cache_dir,
+)
 from torch._inductor.virtualized import V
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+from torchtd.engine.failures import CannotCompile
+from torchtd.engine.native import toolchain
 from torchtd.engine.native.hoisting import hoisting
 from torchtd.engine.native.rewriting import SHORT, simplify, stored
 from torchtd.engine.native.steering import steering
@@ -36,26 +43,30 @@ def build(step: BlockStep, graph: fx.GraphModule, inputs: list[Tensor], folder: 
     mode = FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True)
     fakes: list[Tensor] = [mode.from_tensor(x) for x in inputs]
     with (
-        tempfile.TemporaryDirectory(dir=folder.parent) as scratch,
+        toolchain.scratch_folder() as scratch,
+        nullcontext() if toolchain.is_plain(cache_dir()) else temporary_cache_dir(scratch),
         config.patch(_options(scratch, bool(lanes), step.program.checked)),
         warnings.catch_warnings(action="ignore"),
+        # It would warn of a missing CUDA runtime, which code for the CPU does not need.
+        patch.object(logging.getLogger("torch.utils.cpp_extension"), "disabled", True),
         torch.no_grad(),
         hoisting(),
         steering(lanes),
     ):
-        files = _compile(_loop(step, simplify(graph, fakes[1:], bool(lanes)), fakes), fakes, mode)
-        draft = Path(scratch, "draft")
-        draft.mkdir()
+        loop = _loop(step, simplify(graph, fakes[1:], bool(lanes)), fakes)
+        try:
+            files = _compile(loop, fakes, mode)
+        except CppCompileError as error:
+            cause = toolchain.first_error(error.output)
+            raise CannotCompile(f"the C++ compiler failed ({cause})") from error
         # Operators without a C entry point are listed in a JSON file, and need torch's loader.
         if any(file.endswith("wrapper.json") for file in files):
-            package_aoti(str(draft / "loop.pt2"), files)
+            package_aoti(str(folder / "loop.pt2"), files)
         else:
-            shutil.copy(next(file for file in files if file.endswith(".so")), draft / "loop.so")
+            shutil.copy(next(file for file in files if file.endswith(".so")), folder / "loop.so")
         for file in files:
             if file.endswith(".cpp"):
-                shutil.copy(file, draft / ".".join(file.split(".")[-2:]))
-        shutil.rmtree(folder, ignore_errors=True)
-        draft.rename(folder)
+                shutil.copy(file, folder / ".".join(file.split(".")[-2:]))
 
 
 def _loop(step: BlockStep, graph: fx.GraphModule, inputs: list[Tensor]) -> fx.GraphModule:
@@ -118,6 +129,7 @@ def _options(scratch: str, in_lanes: bool, checked: bool) -> dict[str, Any]:
         "graph_partition": False,
         "aot_inductor.package": True,
         "aot_inductor.output_path": scratch,
+        "aot_inductor.precompile_headers": toolchain.is_plain(default_cache_dir()),
         # Less time in the C++ compiler. The wrapper only calls the kernels.
         "aot_inductor.compile_wrapper_opt_level": "Og",
         "aot_inductor.enable_line_tables": False,
@@ -130,24 +142,9 @@ def _options(scratch: str, in_lanes: bool, checked: bool) -> dict[str, Any]:
         "cpp.enable_tiling_heuristics": False,
         "cpp.enable_floating_point_contract_flag": "fast",
     }
-    if flags := _compiler_flags():
+    if flags := toolchain.compiler_flags():
         options["cpp.march"] = " ".join(["native", *flags])
     if in_lanes:
         options["unroll_reductions_threshold"] = SHORT + 1
         options["pick_loop_orders"] = False
     return options
-
-
-def _compiler_flags() -> list[str]:
-    """Those that this compiler takes, of: integers that wrap, as the random streams need, and
-    whole-register copies, without which each load of a vector of integers stalls."""
-    wanted = ("-fwrapv", "-mmove-max=256", "-mstore-max=256")
-    command = [compiler(), "-march=native", "-Werror", "-fsyntax-only", "-x", "c++", os.devnull]
-    return [f for f in wanted if not subprocess.run([*command, f], capture_output=True).returncode]
-
-
-def compiler() -> str:
-    found = shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++"))
-    if not found:
-        raise RuntimeError("no C++ compiler was found")
-    return found

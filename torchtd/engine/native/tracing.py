@@ -12,10 +12,6 @@ from torchtd.trees import Write
 aten = torch.ops.aten
 
 
-def trace_running(step: BlockStep, flat: list[Tensor]) -> fx.GraphModule:
-    return make_fx(lambda *leaves: step.running(leaves))(*flat)
-
-
 def trace(step: BlockStep, flat: list[Tensor]) -> tuple[fx.GraphModule, list[Tensor]]:
     """The step as a graph of `(*flat, *constants)`, and the constants: the tensors that the
     step closes over, packed by dtype because each input costs time in every iteration."""
@@ -48,3 +44,12 @@ def trace(step: BlockStep, flat: list[Tensor]) -> tuple[fx.GraphModule, list[Ten
         graph.erase_node(node)
     module.recompile()
     return module, [torch.cat(parts) for _, parts in packs.values()]
+
+
+def describe(
+    step: BlockStep, graph: fx.GraphModule, flat: list[Tensor], constants: list[Tensor]
+) -> list[object]:
+    """All that a program contributes to its compiled loop, given what `trace` made of it."""
+    running = step.program.running and make_fx(lambda *leaves: step.running(leaves))(*flat).code
+    shapes = [(x.shape, x.dtype) for x in (*flat, *constants)]
+    return [graph.code, running, shapes, step.axes, step.program.checked]

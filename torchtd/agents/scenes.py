@@ -1,0 +1,139 @@
+"""The situations in which a compiled training loop is checked against the eager one.
+
+A run's first steps would show little. Its weights may all be zero, replay has yet to start
+learning, and no episode ends. Besides, the same code will later serve other hyperparameters. So
+the scenes use hyperparameters and weights of their own, and seek out the steps that are rare.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from operator import itemgetter
+
+import torch
+from torch import Tensor
+
+from torchtd.agents.learners import Learner
+from torchtd.agents.source import Moment, Source
+from torchtd.engine import Program
+from torchtd.engine.stage import Stage
+from torchtd.engine.streams import MAX_COUNTER
+from torchtd.trees import Tree, leaves, tree_map
+
+type Assemble = Callable[[Tree, Tensor], tuple[Source, Learner]]
+"""Builds a run's parts from its hyperparameters, and its step for those with a schedule."""
+
+_STEP_SIZE = "optim.lr"
+_SCALES = {
+    _STEP_SIZE: 0.05,
+    "algo.rho_clip": 4,
+    "algo.explore_steps": 1000,
+    "optim.decay_steps": 1000,
+}
+"""Each hyperparameter is drawn from 0.3 to 0.7, times its scale if it has one here. That suits
+any rate or probability, and ends replay's warm-up after the first step."""
+_LATE_STEP = 2**20
+_SEARCHES = (16, 64, 256)
+"""The lengths of the stretches of steps in which the end of an episode is sought."""
+
+
+def training_scenes(assemble: Assemble, program: Program, stage: Stage) -> Iterator[str]:
+    state, given = stage.state, stage.given
+    learner, hyper = state["learner"], given["hyper"]
+    for name, x in hyper.items():
+        x.copy_(_SCALES.get(name, 1) * stage.uniform(x, 0.3, 0.7))
+    if "until" in given:
+        given["until"].fill_(MAX_COUNTER)
+    weights = tree_map(Tensor.clone, learner["weights"])
+
+    def refresh() -> None:
+        tree_map(lambda w, first: w.copy_(stage.shaken(first)), learner["weights"], weights)
+        # Adam and its kin divide by their moments. Near zero, that would magnify rounding.
+        for name, moment in learner.get("optimizer", {}).items():
+            for x in leaves(moment) if name != "count" else ():
+                x.copy_(stage.uniform(x, 1e-4, 2e-4))
+        _invent_outcome(stage)
+
+    refresh()
+    yield "at the first update"
+    refresh()
+    _idle(stage, 32)
+    yield "in mid-training"
+    refresh()
+    ending = _find_ending(assemble, program, stage)
+    if ending:
+        _put(ending, stage)
+        _report_end(stage, terminated=True)
+        yield "at the end of an episode"
+    if ending and "until" in given:
+        _put(ending, stage)
+        given["until"].copy_(state["episodes"] + 1)
+        yield "at the end of the last episode"
+        given["until"].fill_(MAX_COUNTER)
+    refresh()
+    _report_end(stage, terminated=False)
+    if "time" in state["source"].get("world", {}):
+        state["source"]["world"]["time"].fill_(MAX_COUNTER - 1)
+    one = assemble(tree_map(itemgetter(0), hyper), state["step"][0])[1]
+    period = getattr(one, "target_every", None) or 1
+    state["step"].fill_(max(_LATE_STEP // period, 1) * period - 1)
+    yield "late in training, at a time limit and a copy to the target network if there are any"
+
+
+def _idle(stage: Stage, steps: int) -> None:
+    """Take steps that fill replay and traces, but leave the weights, which so cannot diverge."""
+    lr = stage.given["hyper"].get(_STEP_SIZE, torch.zeros(()))
+    usual = lr.clone()
+    lr.zero_()
+    stage.advance(steps)
+    lr.copy_(usual)
+
+
+def _invent_outcome(stage: Stage) -> None:
+    """Stand in for an `External` world, which takes no steps during the check."""
+    if "signals" in stage.given:
+        signals, observations = stage.given["signals"], stage.given["observations"]
+        signals.zero_()
+        signals[:, 0] = stage.uniform(signals[:, 0], -1, 1)
+        # Discrete observations count from 0, so a smaller one is as valid.
+        shrunk = observations * stage.uniform(observations, 0.4, 1)
+        observations.copy_(shrunk if observations.is_floating_point() else shrunk.round())
+
+
+def _report_end(stage: Stage, terminated: bool) -> None:
+    """Have an `External` world report that its episode terminated, or else was truncated."""
+    if "signals" in stage.given:
+        stage.given["signals"][:, 1 if terminated else 2] = 1
+
+
+def _find_ending(assemble: Assemble, program: Program, stage: Stage) -> Tree | None:
+    """The first run's source and step count just before one of its episodes ends, if one does."""
+    path = {key: stage.state[key] for key in ("step", "source")}
+
+    def present() -> Tree:
+        return tree_map(lambda x: x[0].clone(), path)
+
+    if "signals" in stage.given:  # An external world ends an episode whenever it is told to.
+        return present()
+    weights = tree_map(itemgetter(0), stage.state["learner"]["weights"])
+    given = tree_map(itemgetter(0), stage.given)
+
+    def ends(before: Tree, noise: Tree) -> Tensor:
+        now = Moment(before["step"], given, noise)
+        source, learner = assemble(given["hyper"], now.step)
+        return source.step(before["source"], now, partial(learner.values, weights, now))[1]
+
+    for length in _SEARCHES:
+        passed = []
+        for _ in range(length):
+            passed.append(present())
+            _idle(stage, 1)
+        stretch = tree_map(lambda *parts: torch.stack(parts), *passed)
+        noise = program.noise(given["seed"], stretch["step"])
+        ended = torch.func.vmap(ends, (0, 1))(stretch, noise)
+        if ended.any():
+            return passed[int(ended.nonzero()[0])]
+    return None
+
+
+def _put(first_run: Tree, stage: Stage) -> None:
+    tree_map(lambda saved, x: x[0].copy_(saved), first_run, stage.state)
