@@ -5,6 +5,7 @@ have been compiled, and miscompile it by tracing a step with a fault in it.
 """
 
 from dataclasses import replace
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
@@ -192,6 +193,16 @@ def test_a_mismatch_in_the_last_run_counts_if_it_recurs(interpreted, monkeypatch
 
     monkeypatch.setattr(loop.CompiledLoop, "__call__", call)
     assert start(growth(0.5)).engine.compiled == trusted
+
+
+def test_what_rounding_leaves_of_zero_is_no_mismatch(interpreted, miscompile):
+    def cancel(y):
+        return 0.7 * y - 0.7 * y
+
+    maths = SimpleNamespace(cancel=cancel)
+    miscompile(maths, "cancel", lambda usual, y: (0.7 * y.double() - 0.7 * y).float())
+    program = Program(lambda state, given, noise: {"x": maths.cancel(given["y"])}, {})
+    assert start(program).engine.compiled
 
 
 def test_steps_that_give_only_nan_prove_nothing(interpreted, caplog, tmp_path):

@@ -9,7 +9,9 @@ from test_engine import suited
 
 from torchtd.agents.optimizer import OPTIMIZERS, Optimizer
 from torchtd.engine import Engine
+from torchtd.engine.machine import Gpu
 from torchtd.engine.native import cuda, loop
+from torchtd.experiment import machine
 from torchtd.experiment.command_line import compose_training, options
 from torchtd.experiment.defaults import resolve
 from torchtd.experiment.population import Population
@@ -95,7 +97,7 @@ def test_an_optimizer_on_the_cpu_does_not_start_cuda(monkeypatch, name):
     ],
 )
 def test_auto_takes_a_gpu_only_for_many_deep_runs(monkeypatch, words, device):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(machine, "usable_gpu", lambda: Gpu("H100", fault=None))
     assert resolved(f"{words} workers=8")["device"] == device
 
 

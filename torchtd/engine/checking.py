@@ -21,6 +21,9 @@ _MOST_BYTES = 2**26
 _NUDGES = 16
 _ROUNDINGS = 8
 """How many times a number may have been rounded, for which it may be off by as many epsilons."""
+_RESIDUE = 256
+"""Numbers below this many epsilons count as zero. Of a·b − a·b one loop may leave exactly zero,
+and the other, which fuses a product with the subtraction, the rounding error of a·b."""
 
 
 def find_mismatch(
@@ -123,13 +126,12 @@ class _Comparison:
         """`[leaves, runs]`: the largest difference of entries, beyond their own rounding."""
         distances = []
         for x, y in zip(map(_rows, flat), map(_rows, expected), strict=False):
-            relative = _ROUNDINGS * self.epsilon if y.is_floating_point() else 0
-            # Compiled code takes numbers below the smallest normal one for zero.
-            absolute = _ROUNDINGS * torch.finfo(y.dtype).tiny if relative else 0
+            epsilon = self.epsilon if y.is_floating_point() else 0
             differing = (x != y).any(0)  # In a large table, these are few.
             x, y = x[:, differing].double(), y[:, differing].double()
-            gap = ((x - y).abs() - relative * y.abs() - absolute).nan_to_num(torch.inf, torch.inf)
-            gap = gap.masked_fill((x == y) | (x.isnan() & y.isnan()), 0)
+            gap = ((x - y).abs() - _ROUNDINGS * epsilon * y.abs()).nan_to_num(torch.inf, torch.inf)
+            both_zero = torch.maximum(x.abs(), y.abs()) < _RESIDUE * epsilon
+            gap = gap.masked_fill((x == y) | both_zero | (x.isnan() & y.isnan()), 0)
             distances.append(torch.nn.functional.pad(gap, (0, 1)).amax(1))
         return torch.stack(distances)
 
