@@ -147,6 +147,16 @@ def test_joined_logs_that_reuse_names_are_not_merged():
     assert value(joined, columns={"episode": ["machine", "episode"]}) == 2
 
 
+def test_two_spellings_of_a_name_do_not_split_an_episode():
+    with pytest.raises(InputError, match="In row 2, episode is 'Anna', after 'anna'"):
+        value(IN_ORDER | {"episode": ["anna", "anna", "Anna", "bob", "bob"]})
+
+
+def test_a_probability_may_pass_one_by_rounding():
+    ones = np.full(5, np.nextafter(1, 2))
+    assert value(IN_ORDER | {"behavior_prob": ones, "target_prob": ones}) == 2
+
+
 def test_unread_columns_are_listed():
     result = evaluate(IN_ORDER | {"Price": [3, 9, 1, 4, 4], "note": list("abcde")}, 0.5)
     assert result.unread_columns == ["Price", "note"]
@@ -198,6 +208,7 @@ def test_minari_names_with_an_episode_in_each_row(log, clean):
     names = {"episode": "id", "obs": "observations", "terminated": "terminations"}
     episodes = log.drop("step").rename(names).group_by("id").agg(pl.all())
     assert evaluate(episodes.with_columns(pl.col("observations").list.concat(9)), 0.9) == clean
+    assert evaluate(episodes.to_dict(as_series=False), 0.9) == clean
 
 
 @pytest.mark.parametrize("filler", [0, None])

@@ -14,11 +14,14 @@ import polars as pl
 import pytest
 from conftest import contents
 from logs import simulate
+from matplotlib.figure import Figure
 
 import torchtd
 from torchtd import evaluate as evaluate_command
 from torchtd import record as record_command
 from torchtd.errors import InputError
+from torchtd.experiment.evaluation_folder import require_free
+from torchtd.experiment.folder import FORMAT
 from torchtd.experiment.recording import record
 from torchtd.offline import Fit, evaluate
 
@@ -100,6 +103,7 @@ def test_other_containers_and_names_give_the_same(read, tmp_path):
         ("false", "true", "In line 2, terminated is True"),
         ("reward", "pay", "no column 'reward'.*columns.reward=NAME"),
         ("terminated", "Reward", "Two columns"),
+        ("\n10,", "\n1.23457E+15,", "In line 5, episode is .* written in full"),
         (CLEAN, HEADER, "no rows"),
         (CLEAN, "\n", "is empty"),
     ],
@@ -152,6 +156,9 @@ def test_other_formats_give_the_same(read, tmp_path):
         "log.jsonl.bz2": bz2.compress(lines.encode()),
         "records.json": json.dumps(frame.to_dicts(), indent=1),
         "columns.json": json.dumps(frame.to_dict(as_series=False)),
+        "pandas.json": pd.DataFrame(frame.to_dicts()).to_json(),
+        "log.txt": lines,
+        "long_lines.csv": CLEAN.replace("\n", ",^x$" + f",{'x' * 70_000}" * 2 + "\n"),
         "log.feather": frame.write_ipc(None).getvalue(),
     }.items():
         assert read(content, name) == clean
@@ -247,7 +254,7 @@ def test_record_then_evaluate(tmp_path, monkeypatch, capsys):
     record_command.main(["env=random_walk", "episodes=1500", "out=my log=1.parquet"])
     evaluate_command.main(["data=my log=1.parquet", "gamma=1", "out=é"])
     summary = json.loads((tmp_path / "é/summary.json").read_text())
-    assert (summary["format"], summary["episodes"]) == (1, 1500)
+    assert (summary["format"], summary["episodes"]) == (FORMAT, 1500)
     assert summary["effective_sample_size"] > 100
     for estimate in summary["estimates"].values():
         assert estimate["value"] == pytest.approx(0.54286, abs=0.08)
@@ -282,6 +289,15 @@ def test_evaluate_replaces_only_its_own_files(tmp_path, monkeypatch, name):
     with pytest.raises(InputError, match=f"{name} was not written by torchtd"):
         evaluate_command.main(words)
     assert contents(tmp_path) == before
+
+
+def test_a_figure_without_our_name_is_ours_only_beside_an_older_summary(tmp_path):
+    Figure().savefig(tmp_path / "estimates.png")
+    with pytest.raises(InputError, match="not written by torchtd"):
+        require_free(tmp_path)
+    keys = ("format", "data", "estimates", "effective_sample_size", "curves")
+    (tmp_path / "summary.json").write_text(json.dumps(dict.fromkeys(keys, 1)))
+    require_free(tmp_path)
 
 
 def test_record_keeps_a_file_that_appears_while_it_plays(tmp_path, monkeypatch):
@@ -343,3 +359,28 @@ def test_an_agent_sees_logged_observations_as_it_does_when_it_acts(train, env):
         assert evaluate(data, 1, target=agent).estimates["weighted"].value == 1
     with pytest.raises(InputError, match=r"observation 0, outside Discrete\(2, start=1\)"):
         evaluate(recorded.with_columns(pl.col("obs_0") - 1), 1, target=agent)
+
+
+class Shifted(Matching):
+    """Shows 101 or 102, and never allows action 3."""
+
+    def __init__(self):
+        super().__init__()
+        self.observation_space = gym.spaces.Box(0, 200)
+        self.action_space = gym.spaces.Discrete(3, start=1)
+
+    def reset(self, *, seed=None, options=None):
+        self.obs = np.float32([100 + super().reset(seed=seed)[0]])
+        return self.obs, {"action_mask": np.int8([1, 1, 0])}
+
+
+gym.register("Shifted-v0", lambda: gym.wrappers.NormalizeObservation(Shifted()))
+
+
+def test_record_keeps_to_masks_and_to_the_statistics_that_an_agent_learned_with(train):
+    words = "algo=q_learning env=gym env.id=Shifted-v0 algo.epsilon=1 optim.lr=0.02 steps=150"
+    folder = train(f"{words} eval.episodes=0").path
+    assert record("Shifted-v0", 16, behavior=folder)["reward"].mean() == 1
+    log = record("Shifted-v0", 16, behavior=folder, behavior_epsilon=1)
+    assert (set(log["behavior_prob"]), set(log["action_mask_2"])) == ({0.5}, {0})
+    assert evaluate(log, 1, target=torchtd.load(folder)).estimates["weighted"].value == 1

@@ -94,9 +94,11 @@ def test_numbered_states_get_a_table():
     assert fitted.low < q.max(1) @ taxi.initial_state_distrib < fitted.high
 
 
-def test_observations_that_recur_get_a_table_though_they_are_not_whole():
+@pytest.mark.parametrize("states", [[0.1, 0.2, 0.3], ["low", "mid", "high"]])
+def test_states_get_a_table_though_they_are_not_numbered(states):
     log = simulate(300, 0)
-    fitted = [evaluate(log | {"obs": x * log["obs"]}, 0.9).estimates["fitted"] for x in (1, 0.1)]
+    renamed = log | {"obs": np.array(states)[log["obs"]]}
+    fitted = [evaluate(each, 0.9).estimates["fitted"] for each in (log, renamed)]
     assert fitted[1].value == pytest.approx(fitted[0].value)
 
 

@@ -12,6 +12,7 @@ import polars as pl
 import torch
 
 from torchtd.envs.gym_bridge import Driver, make_env
+from torchtd.envs.gym_state import Attributes, freeze_statistics, unpacked
 from torchtd.envs.registered import ENVIRONMENTS, FiniteEnv, gym_id
 from torchtd.errors import InputError
 from torchtd.exact.mdp import Array
@@ -77,30 +78,35 @@ def record(
     episodes = Number(1, whole=True)("episodes", episodes)
     time_limit = Number(1, whole=True, optional=True)("time_limit", time_limit)
     seed = Number(0, whole=True)("seed", seed)
+    Number(0, 1)("behavior_epsilon", behavior_epsilon)
     make: Callable[..., Any] = partial(
         make_env, gym_id(env) if env in ENVIRONMENTS else env, **kwargs or {}
     )
+    acting = named_policy("behavior", behavior, behavior_epsilon) if behavior else None
+    judged = named_policy("target", target)
     with make(time_limit) as example:
         limit = (example.spec and example.spec.max_episode_steps) or DEFAULT_TIME_LIMIT
         if isinstance(inner := example.unwrapped, FiniteEnv):
-            behavior = behavior or (lambda obs: inner.mdp.behavior[obs[:, 0].long().numpy()])
-            target = target or (lambda obs: inner.mdp.target[obs[:, 0].long().numpy()])
+            acting = acting or _by_state("behavior", inner.mdp.behavior, behavior_epsilon)
+            judged = judged or _by_state("target", inner.mdp.target)
+
+    def watched() -> gym.Env[Any, Any]:
+        return _Watched(_as_trained(make(limit), acting, judged))
+
     with ExitStack() as stack:
         drivers: list[Driver] = []
         for i in range(min(episodes, _SIDE_BY_SIDE)):
             try:
-                drivers.append(Driver(lambda: _Watched(make(limit)), seed, _RECORDING, i))
+                drivers.append(Driver(watched, seed, _RECORDING, i))
             except Exception:
                 if not drivers:
                     raise
                 break  # It may hold a device, so that no more can be open at once.
             stack.enter_context(closing(drivers[-1].env))
         actions = drivers[0].adapter.spaces.num_actions
-        behavior = behavior or (lambda obs: np.full((len(obs), actions), 1 / actions))
-        acting = named_policy("behavior", behavior, behavior_epsilon)
-        assert acting
+        acting = acting or Policy("behavior", lambda obs: np.full((len(obs), actions), 1 / actions))
         columns, obs, mask = _play(drivers, episodes, acting, np.random.default_rng(seed))
-    if judged := named_policy("target", target):
+    if judged:
         pi = _probabilities(judged, obs, mask, actions)
         columns["target_prob"] = pi[np.arange(len(pi)), columns["action"]]
         columns |= {f"target_prob_{a}": p for a, p in enumerate(pi.T)}
@@ -108,6 +114,22 @@ def record(
     if mask is not None:
         columns |= {f"action_mask_{a}": x.astype(np.uint8) for a, x in enumerate(mask.T)}
     return pl.DataFrame(columns).sort("episode", "step")
+
+
+def _by_state(name: str, probabilities: Array, epsilon: float = 0.0) -> Policy:
+    return Policy(name, lambda obs: probabilities[obs[:, 0].long().numpy()], epsilon)
+
+
+def _as_trained(env: gym.Env[Any, Any], *policies: Policy | None) -> gym.Env[Any, Any]:
+    """If an agent among `policies` was trained in this environment, a wrapper that normalises
+    observations gets the statistics that it learned with, and keeps them."""
+    for agent in (policy.source for policy in policies if policy and policy.adapter):
+        trained_in = agent.problem.gym and agent.problem.gym.env_id.rpartition(":")[2]
+        if agent.wrappers and env.spec and env.spec.id == trained_in:
+            Attributes(env).write(unpacked(agent.wrappers))
+            freeze_statistics(env)
+            break
+    return env
 
 
 def _play(
@@ -120,7 +142,7 @@ def _play(
     while playing:
         latest = (driver.env.get_wrapper_attr("latest") for driver in playing.values())
         obs = np.concatenate([to_rows(adapter.space, each) for each in latest])
-        allowed = (getattr(driver, "mask", None) for driver in playing.values())
+        allowed = (driver.mask for driver in playing.values())
         mask = np.stack([everything if each is None else each for each in allowed])
         b = _probabilities(behavior, obs, None if mask.all() else mask, len(everything))
         actions = sample(torch.from_numpy(b), torch.from_numpy(rng.random(len(b)))).tolist()

@@ -1,6 +1,7 @@
 """Delimited text, such as CSV, as spreadsheets and programs write it."""
 
 import csv
+import itertools
 import re
 from collections.abc import Set
 
@@ -10,7 +11,7 @@ from torchtd.errors import InputError
 from torchtd.offline.columns import plain
 from torchtd.offline.table import ROW, Sheet, distinct_names, tidied
 
-_HEADER_WITHIN = 100
+_HEADER_LINES, _HEADER_CHARACTERS = 100, 1_000_000
 _SEPARATORS = ",;\t| "
 _PAST_THE_END = " past the end"
 
@@ -35,10 +36,11 @@ def read_delimited(text: str, expected: Set[str]) -> Sheet:
         breaks = pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True))
         line += breaks.cum_sum() - breaks
     frame = tidied(frame.with_columns(line.alias(ROW)))
-    for row in frame.filter(pl.col(_PAST_THE_END).is_not_null()).head(1).to_dicts():
+    too_long = frame.filter(pl.col(_PAST_THE_END).is_not_null())
+    if too_long.height:
         raise InputError(
-            f"In line {row[ROW]}, the cell after the last column is {row[_PAST_THE_END]!r}, "
-            "but must be empty."
+            f"In line {too_long[ROW][0]}, the cell after the last column is "
+            f"{too_long[_PAST_THE_END][0]!r}, but must be empty."
         )
     # Files that were joined end to end repeat their header.
     unnamed = {f"column {position}" for position in range(1, len(names) + 1)}
@@ -49,24 +51,23 @@ def read_delimited(text: str, expected: Set[str]) -> Sheet:
 
 
 def _find_header(text: str, expected: Set[str]) -> tuple[int, str, list[str]]:
-    """The line, and the separator, that show the most of the expected names."""
-    lines = (found[0].removesuffix("\n") for found in re.finditer(".*\n?", text))
-    candidates = [
-        (position, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
-        for position, line in zip(range(_HEADER_WITHIN), lines, strict=False)
-        for separator in _SEPARATORS
-        if line.strip()
-    ]
+    """The position of the line, and the separator, that show the most of the expected names."""
+    lines = text[:_HEADER_CHARACTERS].split("\n")[:_HEADER_LINES]
 
-    def merit(candidate: tuple[int, str, list[str]]) -> tuple[int, bool, int, int]:
-        position, separator, names = candidate
+    def merit(candidate: tuple[int, str]) -> tuple[int, bool, int, int]:
+        position, separator = candidate
+        names = lines[position].replace('"', "").split(separator)
         known = len(expected & set(map(plain, names)))
-        # A title has words between spaces too, so a line that has other separators is better.
-        return known * (separator != " " or known > 2), separator != " ", -position, len(names)
+        if separator == " " and known < 3:
+            known = 0  # It may well be a title, which has words between spaces too.
+        return known, separator != " ", -position, len(names)
 
-    if not candidates:
-        raise InputError(f"There is no header in the first {_HEADER_WITHIN} lines.")
-    position, separator, names = max(candidates, key=merit)
+    filled = [position for position, line in enumerate(lines) if line.strip()]
+    if not filled:
+        raise InputError(f"There is no header in the first {_HEADER_LINES} lines.")
+    position, separator = max(itertools.product(filled, _SEPARATORS), key=merit)
+    header = text.split("\n", position + 1)[position]
+    names = next(csv.reader([header], delimiter=separator, skipinitialspace=True))
     return position, separator, names[1:] if names[0] == "#" and separator == " " else names
 
 

@@ -81,9 +81,24 @@ def _episode_numbers(table: Table) -> Array:
             rounded = names.str.contains(r"^\d[.,]\d{1,5}E\+\d\d$").to_numpy()
             table.require(~rounded, names.name, "written in full, not rounded", names)
             names = names.str.replace(r"^(\d+)[.,]0{1,2}$", "${1}")
+            if not table.has("step"):  # Steps would show an episode that has fallen in two.
+                _require_one_spelling(table, names)
         columns.append(names)
     keys = pl.DataFrame(columns).to_struct() if len(columns) > 1 else columns[0]
     return keys.rank("dense").to_numpy() - 1
+
+
+def _require_one_spelling(table: Table, names: pl.Series) -> None:
+    """Refuse neighbours such as `anna` and `Anna`, which may be one episode or two."""
+    changes = (names != names.shift()).fill_null(True).arg_true()
+    loose = names.gather(changes).str.normalize("NFKC").str.to_lowercase().str.strip_chars(".")
+    alike = changes.filter(loose == loose.shift())
+    if len(alike):
+        row = alike[0]
+        raise InputError(
+            f"In {table.where(row)}, {names.name} is {names[row]!r}, after {names[row - 1]!r}. "
+            "If that is one episode, spell it one way. If not, add a step column."
+        )
 
 
 def _by_name(table: Table, flagged: bool) -> Episodes:

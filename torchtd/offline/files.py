@@ -44,7 +44,11 @@ def read_file(path: Path, expected: Set[str]) -> Sheet:
             text = file.read()
         if not text or text.isspace():
             raise InputError("It is empty.")
-        return _read_json(text) if suffix in _JSON else read_delimited(text, expected)
+        return (
+            _read_json(text)
+            if suffix in _JSON or text[0] == "{"
+            else read_delimited(text, expected)
+        )
     except InputError as error:
         reason = str(error)
     except UnicodeDecodeError:
@@ -119,6 +123,9 @@ def _records(text: str) -> Iterator[dict[str, Any]]:
             if not isinstance(record, dict):
                 line = text.count("\n", 0, found.start()) + 1
                 raise InputError(f"Line {line} holds {record!r:.40}, which is not a JSON object.")
+            if all(isinstance(x, dict) and "0" in x for x in record.values()):
+                # This is how pandas writes a frame: each column as a dictionary by row.
+                record = {name: list(column.values()) for name, column in record.items()}
             yield record
 
 

@@ -44,8 +44,8 @@ def _column(name: str, values: Any) -> pl.Series:
         return _side_by_side([_column(str(k), x) for k, x in values.items()]).to_struct(name)
     try:
         array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
-    except ValueError:
-        raise InputError(f"Column {name} has rows of different shapes.") from None
+    except ValueError:  # The rows differ in length, as they do if each holds an episode.
+        return pl.Series(name, [np.atleast_1d(row).tolist() for row in values], strict=False)
     if array.ndim == 0:
         raise InputError(f"Column {name} must have one entry per row, as the others do.")
     cells: Any = array.reshape(len(array), -1) if array.ndim > 2 else array

@@ -117,6 +117,7 @@ def as_lists(cells: pl.Series) -> pl.Series:
 
 def as_dates(cells: pl.Series) -> pl.Series:
     """Dates with the year first, and null for other text. 01/02/2024 has two meanings."""
+    cells = cells.str.replace(r"^(\d{4})[/.](\d\d)[/.]", "${1}-${2}-")
     dates = cells.zip_with(cells.str.contains(r"^\d{4}-\d\d-\d\d").fill_null(False), _blank(cells))
     try:
         return dates.str.to_datetime(strict=False, time_zone="UTC", time_unit="ns")

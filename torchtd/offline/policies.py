@@ -9,7 +9,7 @@ import torch
 from torchtd.errors import InputError, headline
 from torchtd.exact.mdp import Array
 from torchtd.offline.log import numbered
-from torchtd.policies import greedy, masked, restricted
+from torchtd.policies import restricted
 
 _ROWS_AT_ONCE = 2**15
 
@@ -82,13 +82,12 @@ class Policy:
             given = from_rows(self.adapter.space, given)
             if mask is None and isinstance(given[0], dict) and "action_mask" in given[0]:
                 mask = np.array([each["action_mask"] != 0 for each in given])[which]
-        mask = mask if getattr(agent, "masks", True) else None
-        batch = agent.batch(given)
-        p = agent.policy(batch).cpu()[which]
-        if mask is not None:
-            _require_width(mask, p.shape[1])
-            p = greedy(masked(agent(batch).cpu()[which], torch.tensor(mask)))
-        return p.double().numpy(), mask
+        if mask is None or (self.adapter and not agent.masks):
+            return agent.policy(agent.batch(given)).cpu().double().numpy()[which], None
+        _require_width(mask, agent.problem.spaces.num_actions)
+        batch = agent.batch(given)[which]
+        p = agent.policy(batch, torch.tensor(mask, device=batch.device))
+        return p.cpu().double().numpy(), mask
 
 
 def as_policy(name: str, given: Any) -> Policy | None:

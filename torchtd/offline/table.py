@@ -43,7 +43,8 @@ def distinct_names(names: Sequence[object]) -> list[str]:
     found: dict[str, None] = {}
     for position, name in enumerate(names, 1):
         name = str(name).strip() or f"column {position}"
-        while name in found:
+        # Polars would take `^…$` for a pattern.
+        while name in found or (name[0] == "^" and name[-1] == "$"):
             name += " "
         found[name] = None
     return list(found)
@@ -161,6 +162,13 @@ class Table:
         names = self.columns.all_of(role)
         self._read.update(names)
         return self.frame.select(names).hash_rows().to_numpy()
+
+    def holds_names(self, role: str) -> bool:
+        """Whether the role has one column of text, in which no cell has a number."""
+        if not self.has_number(role) or role in self.columns.several:
+            return False
+        cells = self.frame[self.name(role)]
+        return cells.dtype == pl.String and self._notation.read(cells).is_null().all()
 
     def sort_keys(self, cells: pl.Series) -> pl.Series:
         """The cells as numbers or times, with null for each that is neither."""
