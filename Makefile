@@ -3,7 +3,7 @@ PYTHON ?= python3
 ARGS ?= algo=tdc env=baird
 BIN := .venv/bin
 
-.PHONY: train test reproduce bench gpu
+.PHONY: train test reproduce stability bench gpu
 
 train: .venv/.train
 	$(BIN)/python -m torchtd.train $(ARGS)
@@ -15,7 +15,10 @@ test: .venv/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
 reproduce: .venv/.dev
-	$(BIN)/pytest -q -m long -o tmp_path_retention_policy=none
+	$(BIN)/pytest -q -m 'long and not stability' -o tmp_path_retention_policy=none
+
+stability: .venv/.dev
+	$(BIN)/pytest -q -m stability -n auto -o tmp_path_retention_policy=none
 
 bench: .venv/.bench
 	$(BIN)/python benchmarks/run.py

@@ -3,12 +3,14 @@
     jax_rivals.py baird|tiles|deep RUNS STEPS
 
 Prints the steps per second, summed over runs and after compiling, and a figure of learning.
-Random numbers come from a cheap hash, which favours JAX.
+Two things favour JAX. Random numbers come from a cheap hash, and a CPU takes the runs in blocks of
+the size that is fastest for each study.
 """
 
 import os
 import sys
 import time
+from functools import partial
 
 CORES = len(os.sched_getaffinity(0))
 os.environ["XLA_FLAGS"] = f"--xla_force_host_platform_device_count={CORES}"
@@ -122,12 +124,14 @@ def deep(seed, steps, slots=10_000):
 
 
 if __name__ == "__main__":
-    study = {f.__name__: f for f in (baird, tiles, deep)}[sys.argv[1]]
+    study, block = {"baird": (baird, 32), "tiles": (tiles, 16), "deep": (deep, 4)}[sys.argv[1]]
     runs, steps = map(int, sys.argv[2:4])
     if sys.argv[4:] == ["gpu"] and jax.default_backend() != "gpu":
         raise SystemExit("JAX finds no GPU: install its CUDA build.")
     seeds = np.arange(runs, dtype=np.uint32).reshape(np.gcd(runs, jax.device_count()), -1)
-    compiled = jax.pmap(jax.vmap(lambda seed: study(seed, steps))).lower(seeds).compile()
+    block = block if jax.default_backend() == "cpu" else runs
+    in_blocks = partial(jax.lax.map, lambda seed: study(seed, steps), batch_size=block)
+    compiled = jax.pmap(in_blocks).lower(seeds).compile()
     began = time.perf_counter()
     figure = float(np.mean(compiled(seeds)))
     print(runs * steps / (time.perf_counter() - began), figure)

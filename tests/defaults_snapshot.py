@@ -29,7 +29,7 @@ def joined(algo, problem):
     picks = [
         key.split()[1][1:4] for x in document(f"algo/{algo}").get("defaults", [])[:-1] for key in x
     ]
-    own = tuple(["algo", *picks])
+    own = ("algo", *picks)
     of_algo, of_problem = composed(f"algo={algo}"), composed(PROBLEMS[problem])
     config = {key: x for key, x in of_problem.items() if not key.startswith(own)}
     return config | {key: x for key, x in of_algo.items() if key.startswith(own)}

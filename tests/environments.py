@@ -1,7 +1,11 @@
 """Small Gymnasium environments, for `env.id=environments:NAME-v0`."""
 
+import random
+import threading
+
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium import spaces
 
 
@@ -53,3 +57,183 @@ def lean(obs):
 
 gym.register("TwoSteps-v0", TwoSteps)
 gym.register("Unrestorable-v0", Unrestorable, max_episode_steps=5)
+
+
+class Corridor(gym.Env):
+    """Two steps, which pay 1 each and show the time. Each subclass is awkward in one way."""
+
+    length, made = 2, 0
+    observation_space, action_space = spaces.Discrete(4), spaces.Discrete(2)
+
+    def __init_subclass__(cls):
+        gym.register(f"{cls.__name__}-v0", cls)
+
+    def __init__(self):
+        Corridor.made += 1
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.show(), self.tell()
+
+    def step(self, action):
+        self.time += 1
+        return self.show(), self.pay(action), self.time == self.length, False, self.tell()
+
+    def show(self):
+        return self.time
+
+    def pay(self, action):
+        return 1
+
+    def tell(self):
+        return {}
+
+
+class Lever(Corridor):
+    length = 1
+
+    def pay(self, action):
+        return action
+
+
+class LatePay(Corridor):
+    length = 3
+
+    def pay(self, action):
+        return self.time == 3
+
+
+class Locked(Corridor):
+    """The second step has a locked door. Only that step's info has a mask."""
+
+    action_space = spaces.Discrete(3, start=1)
+
+    def pay(self, action):
+        assert (self.time, action) != (2, 3)
+        return 1
+
+    def tell(self):
+        return {"action_mask": np.int8([1, 1, 0])} if self.time == 1 else {}
+
+
+class LockedByMethod(Locked):
+    tell = Corridor.tell
+
+    def action_masks(self):
+        return [self.time < 2, self.time < 2, self.time == 0]
+
+
+class LockedInSight(Locked):
+    observation_space = spaces.Dict(action_mask=spaces.MultiDiscrete([2, 2, 2]))
+    tell = Corridor.tell
+
+    def show(self):
+        return {"action_mask": np.array([1, 1, self.time == 0])}
+
+
+class BlankEnd(Corridor):
+    observation_space = spaces.Box(0, 1, (2,))
+
+    def show(self):
+        return np.float32([[1, 0], [0, 1], [np.nan, np.inf]][self.time])
+
+
+class NothingAtTheEnd(Corridor):
+    def show(self):
+        return self.time if self.time < 2 else None
+
+
+class ArrayPay(Corridor):
+    def pay(self, action):
+        return np.ones(1, np.float32)
+
+
+class OldGenerator(Corridor):
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.np_random = np.random.RandomState(seed)
+        return super().reset()
+
+
+class Rig(Corridor):
+    """Holds a device, so that only one can be open."""
+
+    is_open = False
+
+    def __init__(self):
+        if Rig.is_open:
+            raise RuntimeError("the rig is in use")
+        Rig.is_open = True
+
+    def close(self):
+        Rig.is_open = False
+
+
+class Faulty(Corridor):
+    """At its second step, gives whatever it is told to."""
+
+    length = 3
+
+    def __init__(self, box=False, **faults):
+        self.faults = faults
+        if box:
+            self.observation_space = spaces.Box(0, 4, (1,))
+
+    def show(self):
+        return self.faults.get("obs", 2) if self.time == 2 else self.time
+
+    def pay(self, action):
+        return self.faults.get("reward", 0) if self.time == 2 else 0
+
+    def tell(self):
+        return {"action_mask": self.faults.get("mask")} if self.time == 2 else {}
+
+
+class Noisy(Corridor):
+    """Draws its rewards from the source that it is told to."""
+
+    length = 3
+
+    def __init__(self, source):
+        self.source, self.last = source, 0.0
+        self.lock = threading.Lock() if source == "hidden" else None
+
+    def pay(self, action):
+        self.last += {  # This is carried across episodes too.
+            "numpy": np.random.rand,
+            "python": random.random,
+            "torch": lambda: torch.rand(()).item(),
+            "space": lambda: self.observation_space.sample() + self.action_space.sample() / 3,
+        }.get(self.source, self.np_random.random)()
+        return self.last % 1
+
+
+class Price(Corridor):
+    """Pays 1 for selling above 100, or for buying below it."""
+
+    length, observation_space = 1, spaces.Box(0, 200, (1,))
+
+    def show(self):
+        self.price, self.quoted = getattr(self, "quoted", 0), self.np_random.choice([90, 110])
+        return np.float32([self.quoted])
+
+    def pay(self, action):
+        return action == (self.price > 100)
+
+
+class Screen(Corridor):
+    """Shows white pixels in a space of the shape that it is told to, or those in a Dict."""
+
+    def __init__(self, shape, nested=False):
+        self.observation_space = image = spaces.Box(0, 255, tuple(shape), np.uint8)
+        self.seen = image.high
+        if nested:
+            self.observation_space = spaces.Dict(image=image, speed=spaces.Box(0, 255))
+            self.seen = {"image": image.high, "speed": np.float32([255])}
+
+    def show(self):
+        return self.seen
+
+
+gym.register("ScaledPrice-v0", lambda: gym.wrappers.NormalizeObservation(Price()))

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from torchtd.studies.stored import results
     from torchtd.transition import Successor, Transition
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Successor", "Transition", "load", "results"]
 
 _HOMES = {

@@ -8,7 +8,7 @@ methods:
   Sarsa: algo=sarsa
 problems:
   step 428: steps=428 eval_every=428
-  episode 12: episodes=12 engine=compiled
+  episode 12: episodes=12
   episode 104: episodes=104
   episode 1000: episodes=1000 eval_every=10
   episode 9000: episodes=9000 eval_every=100

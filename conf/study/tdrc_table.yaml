@@ -6,7 +6,7 @@ source: >
   only a run whose weights pass 10⁶ counts as diverged.
 keys: >
   optim=adagrad optim.lr=[0.0078125,0.015625,0.03125,0.0625,0.125,0.25,0.5,1]
-  num_seeds=200 eval_every=10 metrics=[rmspbe] engine=compiled divergence.error_factor=null
+  num_seeds=200 eval_every=10 metrics=[rmspbe] divergence.error_factor=null divergence.weight_norm=1e6
 problems:
   tabular: env=random_walk features=tabular steps=3000
   inverted: env=random_walk features=inverted steps=3000

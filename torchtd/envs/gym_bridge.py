@@ -152,6 +152,10 @@ class Driver:
 
     Only the first reset is seeded, from (seed, *stream), so neighbouring seeds share nothing.
 
+    Args:
+        masks: whether to read the environment's action masks.
+        prepare: called on the new environment before its first reset.
+
     Attributes:
         obs, mask: the observation to act on, and which actions it allows, if not all.
         reached_mask: the mask of the observation that the last step returned.
@@ -159,7 +163,12 @@ class Driver:
     """
 
     def __init__(
-        self, make: Callable[[], gym.Env[Any, Any]], seed: int, *stream: int, masks: bool = True
+        self,
+        make: Callable[[], gym.Env[Any, Any]],
+        seed: int,
+        *stream: int,
+        masks: bool = True,
+        prepare: Callable[[Any], None] | None = None,
     ) -> None:
         self.seed, self.steps = stream_seed(seed, *stream), 0
         self.generators = OwnGenerators(self.seed)
@@ -172,6 +181,8 @@ class Driver:
             _give_own_spaces(self.env.unwrapped)
             self.as_built = Attributes(self.env)
             self.as_built.values = unpacked(packed(self.as_built.values))
+            if prepare:
+                prepare(self.env)
             self.reset(self.seed, keep_generators=True)
         except BaseException:
             self.env.close()

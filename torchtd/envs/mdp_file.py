@@ -1,5 +1,6 @@
 """A finite MDP from a YAML file. The format is in docs/problems.md."""
 
+import reprlib
 from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
@@ -11,8 +12,10 @@ import yaml
 from torchtd.errors import InputError, unknown
 from torchtd.exact import MDP, Outcomes
 from torchtd.exact.mdp import Array
+from torchtd.yaml_limits import require_modest
 
 END = "end"
+_MOST_REPEATED = 2_000_000
 _TOP_KEYS = ("gamma", "states", "start", "initial_weights")
 _STATE_KEYS = ("actions", "features", "behavior", "target", "interest")
 _OUTCOME_KEYS = ("to", "prob", "reward")
@@ -33,7 +36,8 @@ class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[mi
 def read_mdp(file: str | Path, gamma: float | None = None) -> MDP:
     """Read and check an MDP. `gamma` replaces the file's."""
     try:
-        return _parse(yaml.load(Path(file).read_bytes(), _Loader), gamma)
+        require_modest(text := Path(file).read_bytes(), _MOST_REPEATED)
+        return _parse(yaml.load(text, _Loader), gamma)
     except OSError as error:
         raise InputError(f"Cannot read the MDP file {file}: {error.strerror}") from None
     except (yaml.YAMLError, InputError) as error:
@@ -119,7 +123,8 @@ def _parse(document: Any, gamma: float | None) -> MDP:
 
 def _outcome(node: Any, where: str, index: dict[str, int]) -> tuple[float, int | None, float]:
     outcome = _fields(node, where, _OUTCOME_KEYS, required=("to",))
-    to = str(outcome["to"])
+    if not isinstance(to := outcome["to"], str):
+        raise InputError(f"in {where}, `to` must name one state")
     if to not in index and to.lower() != END:
         raise InputError(f"{where} leads to {to!r}, which is not a state or {END!r}")
     prob = _number(outcome.get("prob", "1"), f"prob in {where}")
@@ -177,4 +182,6 @@ def _number(node: Any, where: str) -> float:
     try:
         return float(Fraction(node.replace(" ", "")) if "/" in node else node)
     except (TypeError, ValueError, ZeroDivisionError):
-        raise InputError(f"{where} must be a number such as 0.5 or 1/3, not {node!r}") from None
+        raise InputError(
+            f"{where} must be a number such as 0.5 or 1/3, not {reprlib.repr(node)}"
+        ) from None

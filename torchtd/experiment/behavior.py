@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,7 +21,13 @@ type FixedPolicy = Callable[[Tensor], Tensor]
 
 
 class Policies:
-    """Builds b and π from a run's hyperparameters."""
+    """Builds b and π from a run's hyperparameters.
+
+    Attributes:
+        prepare_env: makes a Gymnasium environment show what a trained target policy expects.
+    """
+
+    prepare_env: Callable[[Any], None] | None = None
 
     def __init__(self, setting: Setting, problem: Problem, like: Tensor) -> None:
         self.setting, self.problem, self.like = setting, problem, like
@@ -90,7 +97,7 @@ class Policies:
                 raise InputError(
                     f"The agent in {policy} did not learn to act on such observations."
                 )
-            function = agent.policy
+            function, self.prepare_env = agent.policy, agent.lend_statistics
         else:
             function = locate("env.policy (not a folder)", policy)
 

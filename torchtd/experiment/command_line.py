@@ -11,6 +11,7 @@ import re
 import shlex
 import sys
 from collections.abc import Callable, Iterable
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 """Inside the package when installed from a wheel, and beside it in a checkout."""
 
+_MAX_DEPTH = 20
 _NO_SIDE_EFFECTS = (
     "hydra.run.dir=.",
     "hydra.output_subdir=null",
@@ -99,6 +101,10 @@ def run_hydra(file: Path, arguments: list[str], job: Callable[[Any], None]) -> N
     from omegaconf.errors import OmegaConfBaseException
     from yaml import YAMLError
 
+    for argument in arguments:
+        depths = accumulate((x in "[{(") - (x in "]})") for x in argument)
+        if max(depths, default=0) > _MAX_DEPTH:
+            raise InputError(f"{argument[:40]}… is nested more than {_MAX_DEPTH} levels deep.")
     failures: list[Exception] = []
 
     @hydra.main(str(file.parent), file.stem)
@@ -128,8 +134,6 @@ def run_hydra(file: Path, arguments: list[str], job: Callable[[Any], None]) -> N
         raise unknown(group, name, error.options) from None
     except (HydraException, OmegaConfBaseException) as error:
         raise _explained(error) from None
-    except RecursionError:
-        raise InputError("The keys are nested too deeply to read.") from None
     except YAMLError as error:
         raise InputError(" ".join(str(error).split())) from None
     finally:

@@ -30,8 +30,9 @@ from torchtd.experiment.keys import AUTO
 from torchtd.experiment.migrations import FORMAT
 from torchtd.experiment.settings import Config, flatten, nest
 from torchtd.experiment.signals import LOCK
+from torchtd.yaml_limits import require_modest
 
-_LONGEST_NAME = 150
+_LONGEST_NAME, _MOST_REPEATED = 150, 100_000
 CONFIG, SUMMARY, METRICS = "config.yaml", "summary.json", "metrics.npz"
 CHECKPOINT, WEIGHTS, PROBLEM, EVENTS = "checkpoint.pt", "weights.pt", "problem.txt", "tensorboard"
 
@@ -111,7 +112,12 @@ class RunFolder:
 
     def read_config(self) -> Config | None:
         """The config of the run that is here, if there is one."""
-        stored = self._read(CONFIG, lambda path: yaml.safe_load(path.read_bytes()))
+
+        def load(path: Path) -> Any:
+            require_modest(text := path.read_bytes(), _MOST_REPEATED)
+            return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+
+        stored = self._read(CONFIG, load)
         if stored is None:
             for name in (SUMMARY, METRICS, CHECKPOINT, WEIGHTS, PROBLEM, EVENTS):
                 if os.path.exists(self.path / name):

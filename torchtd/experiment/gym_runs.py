@@ -30,8 +30,10 @@ class GymRuns:
 
     begin: Callable[[Tree], Tree]
 
-    def __init__(self, problem: Problem, like: Tensor, masks: bool) -> None:
-        self.problem, self.like, self.masks = problem, like, masks
+    def __init__(
+        self, problem: Problem, like: Tensor, masks: bool, prepare: Callable[[Any], None] | None
+    ) -> None:
+        self.problem, self.like, self.masks, self.prepare = problem, like, masks, prepare
         self.drivers: list[Driver] = []
 
     def blank(self, count: int) -> Tree:
@@ -52,7 +54,7 @@ class GymRuns:
         return self._onward_inputs()
 
     def driver(self, seed: int) -> Driver:
-        return Driver(self.problem.make_env, seed, TRAINING, masks=self.masks)
+        return Driver(self.problem.make_env, seed, TRAINING, masks=self.masks, prepare=self.prepare)
 
     def close(self) -> None:
         while self.drivers:

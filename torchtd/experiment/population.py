@@ -187,7 +187,12 @@ class Population:
     def _gym_runs(self) -> "GymRuns":
         from torchtd.experiment.gym_runs import GymRuns  # Importing Gymnasium takes a while.
 
-        return GymRuns(self.problem, self.like, self.setting["env.action_mask"])
+        return GymRuns(
+            self.problem,
+            self.like,
+            self.setting["env.action_mask"],
+            self.assembly.policies.prepare_env,
+        )
 
     def _try_one_run(self) -> int:
         """Show up a faulty network early, and estimate a run's memory."""

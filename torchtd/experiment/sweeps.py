@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+from torchtd.engine import available_cores
 from torchtd.errors import InputError
 from torchtd.experiment import signals
 from torchtd.experiment.command_line import parsed, quoted
@@ -40,6 +41,12 @@ def sweeping(arguments: list[str]) -> Iterator[list[str]]:
     elif launcher == "joblib":
         from joblib import parallel
 
+        if "workers" not in values:  # Each process trains on its share of the cores.
+            jobs = values.get("hydra.launcher.n_jobs", "")
+            share = available_cores() // int(jobs) if jobs.isdigit() and int(jobs) else 1
+            added.append(f"workers={max(share, 1)}")
+        if "hydra.launcher.n_jobs" not in values:
+            added.append(f"hydra.launcher.n_jobs={available_cores()}")
         serving = partial(parallel.LokyBackend, initializer=signals.serve, initargs=(os.getpid(),))
         parallel.register_parallel_backend("loky", serving)
         with signals.supervising(Path(out).expanduser()):

@@ -50,16 +50,22 @@ class Agent(nn.Module):
         has the statistics that the agent learned with, and keeps them. `kwargs` go to
         `gymnasium.make`, as in `render_mode="human"`."""
         from torchtd.envs.gym_bridge import make_env
-        from torchtd.envs.gym_state import Attributes, freeze_statistics, unpacked
 
         gym, limit = self.problem.gym, self.problem.time_limit or 0
         if not gym:
             raise InputError("This agent was not trained with env=gym.")
         env = make_env(gym.env_id, limit, **gym.kwargs | kwargs)
-        if self.wrappers:
+        self.lend_statistics(env)
+        return env
+
+    def lend_statistics(self, env: Any) -> None:
+        """Give `env`'s wrappers what those of training learned, if it is the same environment."""
+        from torchtd.envs.gym_state import Attributes, freeze_statistics, unpacked
+
+        spec, gym = env.unwrapped.spec, self.problem.gym
+        if self.wrappers and gym and spec and spec.id == gym.env_id.rpartition(":")[2]:
             Attributes(env).write(unpacked(self.wrappers))
             freeze_statistics(env)
-        return env
 
     @torch.no_grad()
     def values(self, obs: Any) -> Tensor:

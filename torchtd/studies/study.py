@@ -1,5 +1,6 @@
 """A study as its YAML file describes it: problems × methods, how to judge them, what to draw."""
 
+import io
 import re
 import shlex
 from dataclasses import dataclass, field, fields, replace
@@ -12,6 +13,9 @@ from yaml import YAMLError
 
 from torchtd.errors import InputError, unknown
 from torchtd.experiment.command_line import CONF, options
+from torchtd.yaml_limits import require_modest
+
+_MOST_REPEATED = 10_000
 
 
 @dataclass(frozen=True)
@@ -75,8 +79,8 @@ def read_study(name: str) -> Study:
             raise unknown("study", name, options("study"))
         path = CONF / "study" / f"{name}.yaml"
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            return _study(OmegaConf.to_container(OmegaConf.load(file)))
+        require_modest(text := path.read_text("utf-8-sig"), _MOST_REPEATED)
+        return _study(OmegaConf.to_container(OmegaConf.load(io.StringIO(text))))
     except (OSError, ValueError, YAMLError, OmegaConfBaseException) as error:
         raise InputError(f"Cannot read the study {path}: {' '.join(str(error).split())}") from None
 
