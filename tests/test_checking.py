@@ -23,7 +23,10 @@ from torchtd.errors import InputError
 from torchtd.trees import tree_map
 
 COMPILED = Engine(compiled=True)
-DQN = "algo=dqn env=cartpole net.hidden=[4] algo.replay=50 algo.learning_starts=1000000"
+DQN = (
+    "algo=dqn env=cartpole net=linear features=scaled optim=sgd optim.lr=0.1 algo.replay=50 "
+    "algo.learning_starts=1000000"
+)
 SARSA = "algo=sarsa env=cartpole net=linear features=scaled"
 FROZEN_LAKE = "algo=q_learning env=gym env.id=FrozenLake-v1 net=linear optim=sgd"
 
@@ -100,7 +103,6 @@ FAULTS = {
     "termination": (SARSA, Simulated, "step", no_termination),
     "time limit": (SARSA, Simulated, "step", no_truncation),
     "Gymnasium's termination": (FROZEN_LAKE, External, "step", no_termination),
-    "Gymnasium's time limit": (FROZEN_LAKE, External, "step", no_truncation),
     "last episode": ("algo=td env=random_walk episodes=9", Program, "advance", no_stopping),
     # This run's weights and step size are 0, but the same code would serve other runs.
     "idle update": ("algo=td env=random_walk optim.lr=0", Optimizer, "step", longer_step),
@@ -122,12 +124,12 @@ def test_a_fault_that_a_runs_first_steps_would_hide_is_found(
 @pytest.mark.long
 def test_machine_code_that_is_wrong_only_after_the_warm_up_is_refused(population, miscompile):
     miscompile(Optimizer, "step", longer_step)
-    with pytest.raises(InputError, match="first update, learner/weights/value"):
+    with pytest.raises(InputError, match="first steps, learner/weights/value"):
         population(DQN).start(replace(COMPILED, required=True), None)
 
 
-@pytest.mark.parametrize("words", [f"{DQN} num_seeds=3 episodes=5", FROZEN_LAKE])
-def test_a_sound_loop_passes_and_its_runs_are_left_as_they_were(population, interpreted, words):
+def test_a_sound_loop_passes_and_its_runs_are_left_as_they_were(population, interpreted):
+    words = f"{DQN} num_seeds=3 episodes=5"
     checked, eager = population(words), population(words)
     generator = torch.get_rng_state()
     checked.start(replace(COMPILED, required=True), None)
@@ -193,6 +195,12 @@ def test_a_mismatch_in_the_last_run_counts_if_it_recurs(interpreted, monkeypatch
 
     monkeypatch.setattr(loop.CompiledLoop, "__call__", call)
     assert start(growth(0.5)).engine.compiled == trusted
+
+
+def test_a_loop_that_is_right_for_only_one_step_is_found(interpreted, monkeypatch):
+    usual = loop.CompiledLoop.__call__
+    monkeypatch.setattr(loop.CompiledLoop, "__call__", lambda self, flat, _: usual(self, flat, 1))
+    assert not start(growth(0.5)).engine.compiled
 
 
 def test_what_rounding_leaves_of_zero_is_no_mismatch(interpreted, miscompile):

@@ -54,7 +54,7 @@ def training_scenes(assemble: Assemble, program: Program, stage: Stage) -> Itera
         _invent_outcome(stage)
 
     refresh()
-    yield "at the first update"
+    yield "at the first steps"
     refresh()
     _idle(stage, 32)
     yield "in mid-training"
@@ -69,6 +69,7 @@ def training_scenes(assemble: Assemble, program: Program, stage: Stage) -> Itera
         given["until"].copy_(state["episodes"] + 1)
         yield "at the end of the last episode"
         given["until"].fill_(MAX_COUNTER)
+    # A late step, at which any time limit falls due, and any copy to a target network.
     refresh()
     _report_end(stage, terminated=False)
     if "time" in state["source"].get("world", {}):
@@ -76,7 +77,7 @@ def training_scenes(assemble: Assemble, program: Program, stage: Stage) -> Itera
     one = assemble(tree_map(itemgetter(0), hyper), state["step"][0])[1]
     period = getattr(one, "target_every", None) or 1
     state["step"].fill_(max(_LATE_STEP // period, 1) * period - 1)
-    yield "late in training, at a time limit and a copy to the target network if there are any"
+    yield "late in training"
 
 
 def _idle(stage: Stage, steps: int) -> None:

@@ -1,7 +1,8 @@
 """Checks a newly compiled loop against the eager loop on the CPU.
 
-In each of the program's scenes, both loops take two steps from the same state. So rounding has
-no time to grow, and the second step shows whether the first was carried over correctly.
+The loops are compared over windows of one or two steps, which both begin from the same state, so
+rounding has no time to grow. Each of the program's scenes gets two windows. One step shows all
+that the scene's own step computes, and two more show that the loop carries its state over.
 """
 
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from torchtd.engine.program import BlockStep
 from torchtd.engine.stage import Stage
 from torchtd.trees import size_in_bytes
 
-_STEPS = 2
+_WINDOWS = (1, 2)
 _MOST_RUNS = 64
 _MOST_BYTES = 2**26
 _NUDGES = 16
@@ -46,8 +47,9 @@ def find_mismatch(
         stage.given["seed"].copy_(stage.uniform(stage.given["seed"], 0, 2**24))
         try:
             for scene in step.program.scenes(stage):
-                if fault := comparison.fault(stage):
-                    return f"{scene}, {fault}"
+                for steps in _WINDOWS:
+                    if fault := comparison.fault(stage, steps):
+                        return f"{scene}, {fault}"
             return None
         finally:
             for view, leaf in zip(views, initial, strict=True):
@@ -81,10 +83,10 @@ class _Comparison:
         self.epsilon = max((torch.finfo(dtype).eps for dtype in floats), default=0.0)
         self.saw_numbers = False
 
-    def fault(self, stage: Stage) -> str | None:
+    def fault(self, stage: Stage, steps: int) -> str | None:
         """Step both loops from where the runs are, and say what differs, if anything does."""
         start = self._sample()
-        expected, error = self._step_both(start, stage)
+        expected, error = self._step_both(start, stage, steps)
         broken = torch.stack([_rows(x).isnan().any(1) for x in expected]).any(0)
         self.saw_numbers |= not broken.all()
         # An error is judged against the change that the steps make, since an update may be far
@@ -97,7 +99,8 @@ class _Comparison:
         for _ in range(_NUDGES):
             if not wrong.any():
                 return None
-            moved, new_error = self._step_both([self._nudged(x, stage) for x in start], stage)
+            nudged = [self._nudged(x, stage) for x in start]
+            moved, new_error = self._step_both(nudged, stage, steps)
             wrong &= torch.minimum(error, new_error) > allowed + 4 * self._distance(moved, expected)
         if not wrong.any():
             return None
@@ -107,12 +110,14 @@ class _Comparison:
     def _sample(self) -> list[Tensor]:
         return [x[self.runs].cpu().contiguous() for x in self.views]
 
-    def _step_both(self, start: list[Tensor], stage: Stage) -> tuple[list[Tensor], Tensor]:
+    def _step_both(
+        self, start: list[Tensor], stage: Stage, steps: int
+    ) -> tuple[list[Tensor], Tensor]:
         """The eager loop's state after steps from `start`, and the other's distance from it."""
         for view, leaf in zip(self.views, start, strict=True):
             view[self.runs] = leaf.to(view.device)
-        stage.advance(_STEPS)
-        expected = self.eager([x.clone() for x in start], _STEPS)[: len(self.names)]
+        stage.advance(steps)
+        expected = self.eager([x.clone() for x in start], steps)[: len(self.names)]
         return expected, self._distance(self._sample(), expected)
 
     def _nudged(self, x: Tensor, stage: Stage) -> Tensor:

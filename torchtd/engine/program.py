@@ -77,8 +77,7 @@ class BlockStep:
         if noise is None:
             state, given = self.trees(flat)
             noise = self.program.noise(given["seed"], state["step"])
-        # vmap corrupts the shape of a constant output if its axis is negative.
-        axes: Any = [axis % x.dim() for axis, x in zip(self.axes, flat, strict=True)]
+        axes: Any = self.axes
         batched = torch.func.vmap(self.one, (axes, 1), axes[: self.num_state])
         return list(batched(list(flat), noise))
 
