@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from torchtd.agents import learners
+from torchtd.agents.finite_sources import Sampled
 from torchtd.agents.optimizer import Optimizer
 from torchtd.agents.replay import Replay
 from torchtd.agents.worlds import External, Simulated
@@ -87,6 +88,11 @@ def no_termination(usual, *args):
     return outcome._replace(terminated=outcome.terminated & False), state
 
 
+def no_reward(usual, *args):
+    batch, *rest = usual(*args)
+    return batch._replace(reward=0 * batch.reward), *rest
+
+
 def no_truncation(usual, *args):
     outcome, state = usual(*args)
     return outcome._replace(ended=outcome.terminated), state
@@ -103,6 +109,7 @@ FAULTS = {
     "termination": (SARSA, Simulated, "step", no_termination),
     "time limit": (SARSA, Simulated, "step", no_truncation),
     "Gymnasium's termination": (FROZEN_LAKE, External, "step", no_termination),
+    "rare reward": ("algo=td env=collision", Sampled, "step", no_reward),
     "last episode": ("algo=td env=random_walk episodes=9", Program, "advance", no_stopping),
     # This run's weights and step size are 0, but the same code would serve other runs.
     "idle update": ("algo=td env=random_walk optim.lr=0", Optimizer, "step", longer_step),

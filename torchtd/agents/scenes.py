@@ -33,7 +33,7 @@ _SCALES = {
 any rate or probability, and ends replay's warm-up after the first step."""
 _LATE_STEP = 2**20
 _SEARCHES = (16, 64, 256)
-"""The lengths of the stretches of steps in which the end of an episode is sought."""
+"""The lengths of the stretches of steps in which a reward and an episode's end are sought."""
 
 
 def training_scenes(assemble: Assemble, program: Program, stage: Stage) -> Iterator[str]:
@@ -59,7 +59,10 @@ def training_scenes(assemble: Assemble, program: Program, stage: Stage) -> Itera
     _idle(stage, 32)
     yield "in mid-training"
     refresh()
-    ending = _find_ending(assemble, program, stage)
+    rewarded, ending = _find_rare_steps(assemble, program, stage)
+    if rewarded:
+        _put(rewarded, stage)
+        yield "at a reward"
     if ending:
         _put(ending, stage)
         _report_end(stage, terminated=True)
@@ -106,23 +109,26 @@ def _report_end(stage: Stage, terminated: bool) -> None:
         stage.given["signals"][:, 1 if terminated else 2] = 1
 
 
-def _find_ending(assemble: Assemble, program: Program, stage: Stage) -> Tree | None:
-    """The first run's source and step count just before one of its episodes ends, if one does."""
+def _find_rare_steps(assemble: Assemble, program: Program, stage: Stage) -> list[Tree | None]:
+    """The first run's source and step count just before it gets a reward other than 0, and just
+    before one of its episodes ends. Each is None if the search does not come upon it."""
     path = {key: stage.state[key] for key in ("step", "source")}
 
     def present() -> Tree:
         return tree_map(lambda x: x[0].clone(), path)
 
-    if "signals" in stage.given:  # An external world ends an episode whenever it is told to.
-        return present()
+    if "signals" in stage.given:  # An external world's outcomes are invented, rewards and all.
+        return [None, present()]
     weights = tree_map(itemgetter(0), stage.state["learner"]["weights"])
     given = tree_map(itemgetter(0), stage.given)
 
-    def ends(before: Tree, noise: Tree) -> Tensor:
+    def events(before: Tree, noise: Tree) -> tuple[Tensor, Tensor]:
         now = Moment(before["step"], given, noise)
         source, learner = assemble(given["hyper"], now.step)
-        return source.step(before["source"], now, partial(learner.values, weights, now))[1]
+        batch, ended, _ = source.step(before["source"], now, partial(learner.values, weights, now))
+        return batch.reward.any(), ended
 
+    found: list[Tree | None] = [None, None]
     for length in _SEARCHES:
         passed = []
         for _ in range(length):
@@ -130,10 +136,12 @@ def _find_ending(assemble: Assemble, program: Program, stage: Stage) -> Tree | N
             _idle(stage, 1)
         stretch = tree_map(lambda *parts: torch.stack(parts), *passed)
         noise = program.noise(given["seed"], stretch["step"])
-        ended = torch.func.vmap(ends, (0, 1))(stretch, noise)
-        if ended.any():
-            return passed[int(ended.nonzero()[0])]
-    return None
+        for i, happens in enumerate(torch.func.vmap(events, (0, 1))(stretch, noise)):
+            if happens.any():
+                found[i] = passed[int(happens.nonzero()[0])]
+        if all(found):
+            break
+    return found
 
 
 def _put(first_run: Tree, stage: Stage) -> None:
