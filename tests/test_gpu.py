@@ -73,11 +73,27 @@ def test_a_program_on_another_device_has_a_twin_on_the_cpu(population):
     torch.testing.assert_close(*(x.advance(state, given, noise) for x in (twin, native.program)))
 
 
+def start_cuda(*_):
+    pytest.fail("CUDA was started")
+
+
+@pytest.mark.long
+def test_compiling_for_the_cpu_does_not_start_cuda(population, monkeypatch, tmp_path):
+    from torch._inductor import codecache, select_algorithm
+    from torch.utils._triton import has_triton
+
+    # Inductor asks about the GPU only once in a process.
+    codecache.CacheBase.get_system.cache_clear()
+    has_triton.cache_clear()
+    monkeypatch.setattr(select_algorithm, "_ALGORITHM_SELECTOR_CACHE", None)
+    monkeypatch.setenv("TORCHTD_CACHE", str(tmp_path))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "_lazy_init", start_cuda)
+    population("algo=dqn env=cartpole device=cpu").start(Engine(True, required=True), None)
+
+
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_an_optimizer_on_the_cpu_does_not_start_cuda(monkeypatch, name):
-    def start_cuda(*_):
-        raise AssertionError("CUDA was started")
-
     gpu = torch.device("cuda")
     monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda check_available: gpu)
     monkeypatch.setattr(torch.accelerator, "current_stream", start_cuda)

@@ -4,7 +4,8 @@ import logging
 import operator
 import shutil
 import warnings
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -12,8 +13,8 @@ from unittest.mock import patch
 import torch
 from torch import Tensor, fx
 from torch._higher_order_ops.while_loop import while_loop_op
-from torch._inductor import config
-from torch._inductor.codecache import AotCodeCompiler
+from torch._inductor import config, scheduler
+from torch._inductor.codecache import AotCodeCompiler, CacheBase
 from torch._inductor.debug import DebugContext
 from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.exc import CppCompileError
@@ -47,8 +48,7 @@ def build(step: BlockStep, graph: fx.GraphModule, inputs: list[Tensor], folder: 
         nullcontext() if toolchain.is_plain(cache_dir()) else temporary_cache_dir(scratch),
         config.patch(_options(scratch, bool(lanes), step.program.checked)),
         warnings.catch_warnings(action="ignore"),
-        # It would warn of a missing CUDA runtime, which code for the CPU does not need.
-        patch.object(logging.getLogger("torch.utils.cpp_extension"), "disabled", True),
+        _without_cuda(),
         torch.no_grad(),
         hoisting(),
         steering(lanes),
@@ -67,6 +67,18 @@ def build(step: BlockStep, graph: fx.GraphModule, inputs: list[Tensor], folder: 
         for file in files:
             if file.endswith(".cpp"):
                 shutil.copy(file, folder / ".".join(file.split(".")[-2:]))
+
+
+@contextmanager
+def _without_cuda() -> Iterator[None]:
+    """Even for the CPU, Inductor would start CUDA to name its cache after the GPU and to see
+    if Triton supports it, and would warn if CUDA's runtime is missing."""
+    with (
+        patch.object(CacheBase, "get_system", staticmethod(lambda: {"hash": "cpu"})),
+        patch.object(scheduler, "has_triton", lambda: False),
+        patch.object(logging.getLogger("torch.utils.cpp_extension"), "disabled", True),
+    ):
+        yield
 
 
 def _loop(step: BlockStep, graph: fx.GraphModule, inputs: list[Tensor]) -> fx.GraphModule:
