@@ -1,5 +1,6 @@
 """Small Gymnasium environments, for `env.id=environments:NAME-v0`."""
 
+import itertools
 import random
 import threading
 
@@ -31,7 +32,7 @@ class TwoSteps(gym.Env):
 
 
 class Unrestorable(gym.Env):
-    """Draws from a generator of its own, and has a nested observation."""
+    """Keeps its state in an iterator, and has a nested observation."""
 
     observation_space = spaces.Dict(
         a=spaces.Box(0, 1, (2,)), b=spaces.Tuple([spaces.Discrete(2), spaces.MultiDiscrete([2, 3])])
@@ -41,11 +42,12 @@ class Unrestorable(gym.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         if seed is not None:
-            self.own = np.random.default_rng(seed)
+            own = np.random.default_rng(seed)
+            self.draws = (own.random(2, np.float32) for _ in itertools.count())
         return self.step(0)[0], {}
 
     def step(self, action):
-        obs = {"a": self.own.random(2, np.float32), "b": (1, np.array([0, 2]))}
+        obs = {"a": next(self.draws), "b": (1, np.array([0, 2]))}
         return obs, 1.0, False, False, {}
 
 

@@ -40,7 +40,7 @@ def test_the_run_folder(train):
     metrics, summary = result.metrics, result.summary
     assert metrics.pop("step").tolist() == [0, 10, 20, 25]
     assert {x.shape for x in metrics.values()} == {(2, 3, 4)}
-    assert (summary["format"], summary["status"], summary["engine"]) == (1, "finished", "eager")
+    assert (summary["format"], summary["status"], summary["engine"]) == (2, "finished", "eager")
     second, errors = summary["settings"][1], metrics["rmsve"][1].astype(float)
     assert second["params"] == {"optim.lr": 0.02}
     for kind, values in (("final", errors[:, -1]), ("average", errors.mean(1))):
@@ -50,7 +50,7 @@ def test_the_run_folder(train):
     config = yaml.safe_load((result.path / "config.yaml").read_text())
     assert config["versions"] == {"torchtd": torchtd.__version__, "torch": torch.__version__}
     assert "auto" not in json.dumps(config | {"out": None})
-    assert torch.load(result.path / "checkpoint.pt", weights_only=True)["format"] == 1
+    assert torch.load(result.path / "checkpoint.pt", weights_only=True)["format"] == 2
 
 
 def test_tensorboard_has_means_bands_weights_and_hyperparameters(train):
@@ -198,7 +198,10 @@ def test_a_finished_run_is_reported_and_another_is_refused(train, capsys):
     before, table = contents(first.path), capsys.readouterr().out
     train("steps=20 optim.lr=0.01 workers=1", out=first.path)
     assert capsys.readouterr().out == table
-    for words, message in (("steps=10", "steps was 20, is 10"), ("steps=20", "optim.lr was")):
+    for words, message in (
+        ("steps=10 optim.lr=0.01", "at least steps=20"),
+        ("steps=20", "optim.lr was"),
+    ):
         with pytest.raises(InputError, match=message):
             train(words, out=first.path)
     assert contents(first.path) == before

@@ -83,7 +83,7 @@ def test_normalised_inputs_are_not_clipped():
 
 
 def test_a_clipped_residual_gradient_rests_where_it_is_forecast_to(train):
-    words = "env=random_walk algo.rho_clip=1 updates=expected optim.lr=2 steps=700 eval_every=700"
+    words = "env=random_walk algo.rho_clip=1 updates=expected optim.lr=2 steps=500 eval_every=500 optim.momentum=0.5"
     result = train(f"algo=rg {words}")
     assert result.final("solution_distance").item() < 1e-3
     # V-trace learns the values of the policy that steps right 5 times in 9.
@@ -95,7 +95,8 @@ def test_off_policy_sarsa_clips_its_ratio(train):
     words = "algo=sarsa env=random_walk algo.policy=fixed algo.behavior=fixed steps=40"
     free, loose, tight = (train(f"{words} algo.rho_clip={x}").weights for x in ("null", 9, 0.1))
     torch.testing.assert_close(free, loose)
-    assert tight[0]["weight"].abs().max() < 0.2 * free[0]["weight"].abs().max()
+    inner = (slice(None), slice(1, 4))  # A step that ends the episode has no ratio.
+    assert tight[0]["weight"][inner].abs().max() < 0.2 * free[0]["weight"][inner].abs().max()
 
 
 def test_an_mdp_files_interest_counts_in_control(train, tmp_path):

@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 import torch
 from conftest import Result
-from hypothesis import example, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from torchtd import train as command
-from torchtd.agents.optimizer import Optimizer
 
-few = settings(max_examples=4)
+UNSHRUNK = [Phase.explicit, Phase.generate]  # Each example trains, so shrinking takes minutes.
+few, two = (settings(max_examples=count, phases=UNSHRUNK) for count in (4, 2))
 seeds, step_sizes = st.integers(0, 10**6), st.sampled_from([0.01, 0.03, 0.1])
 
 
@@ -35,15 +35,13 @@ def scratch(tmp_path_factory):
         *("sarsa", "expected_sarsa", "greedy_gq", "residual_q", "q_learning"),
     ],
 )
-@settings(max_examples=2)
+@two
 @given(seed=seeds, lr=step_sizes, tiles=st.integers(4, 40))
 def test_sparse_is_dense(scratch, algo, seed, lr, tiles):
     words = f"algo={algo} env=mountain_car seed={seed} optim.lr={lr} features.tiles={tiles}"
     words += " algo.epsilon=0.5 steps=12 eval_every=12 env.time_limit=7"
     sparse = run(words, scratch)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Optimizer, "moves_only_with_gradient", False)
-        dense = run(words, scratch)
+    dense = run(f"{words} optim.weight_decay=1e-300", scratch)  # It could move any weight.
     assert sparse.weights[0]["weight"].any()
     torch.testing.assert_close(sparse.weights, dense.weights, rtol=1e-10, atol=1e-14)
 
@@ -60,7 +58,7 @@ GRIDS = [
 
 
 @pytest.mark.parametrize(("words", "key", "values"), GRIDS)
-@settings(max_examples=2)
+@two
 @given(seed=seeds, data=st.data())
 def test_a_grids_row_is_that_setting_alone(scratch, words, key, values, seed, data):
     words += f" seed={seed} steps=8 eval_every=4"
@@ -84,7 +82,7 @@ def test_a_grids_row_is_that_setting_alone(scratch, words, key, values, seed, da
 def test_a_target_network_that_never_updates_is_a_frozen_copy(scratch, seed, n, cut, frozen):
     """Three steps pay 0, 0 and 1, and every bootstrap is the first value, `frozen`."""
     words = "algo=expected_sarsa algo.policy=fixed algo.behavior=fixed algo.target_every=100000"
-    words += " env=gym env.id=environments:LatePay-v0 env.gamma=1 optim.lr=1 steps=60"
+    words += " env=gym env.id=environments:LatePay-v0 net=linear env.gamma=1 optim.lr=1 steps=60"
     result = run(f"{words} seed={seed} algo.n={n} algo.cut={cut} net.initial={frozen}", scratch)
     reaching = 0 if n < 3 else 0.25 if cut == "tree_backup" else 1
     assert_allclose(result.weights[0]["weight"][0, 0], frozen + reaching * (1 - frozen), atol=1e-9)

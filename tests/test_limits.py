@@ -21,7 +21,7 @@ ALIASES = ", ".join(f"&a{i + 1} [{', '.join([f'*a{i}'] * 9)}]" for i in range(12
 HOSTILE = {
     "aliases repeat": f"gamma: [&a0 [1], {ALIASES}]",
     "aliases repeat more": "gamma: &a [*a]",
-    "nested": "gamma: " + "[" * 100_000 + "]" * 100_000,
+    "nest": "gamma: " + "[" * 100_000 + "]" * 100_000,
     "nested more": "".join(f"k{i + 1}: &a{i + 1} [*a{i}]\n" for i in range(30)),
 }
 

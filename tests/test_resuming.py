@@ -42,7 +42,7 @@ def kill_at_write(monkeypatch, number):
 
     def write(path, how):
         if next(writes) == number:
-            path.with_name(f".{path.name}.partial").write_bytes(b"half")
+            path.with_name(f".{path.name}.torchtd-partial").write_bytes(b"half")
             raise Killed
         usual(path, how)
 
@@ -163,7 +163,11 @@ def test_an_edited_network_cannot_resume(train, monkeypatch):
     words = "algo=td net=custom net._target_=networks.plain"
     out = train(f"{words} steps=2").path
     monkeypatch.setattr("networks.plain", lambda obs_shape, num_outputs: torch.nn.Linear(8, 1))
-    with pytest.raises(InputError, match="code has changed"):
+    with pytest.raises(InputError, match="names has changed"):
+        train(f"{words} steps=4", out=out)
+    lines = (out / "config.yaml").read_text("utf-8").splitlines(keepends=True)
+    (out / "config.yaml").write_text("".join(x for x in lines if "sha256" not in x), "utf-8")
+    with pytest.raises(InputError, match="does not fit"):
         train(f"{words} steps=4", out=out)
 
 

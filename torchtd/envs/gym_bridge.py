@@ -178,12 +178,15 @@ class Driver:
         self.built_at_random = packed(self.generators.get()) != unused
         try:
             self.adapter, self._masks = Adapter(self.env), masks and mask_reader(self.env)
-            _give_own_spaces(self.env.unwrapped)
+            _give_own_generators(self.env.unwrapped, self.seed)
             self.as_built = Attributes(self.env)
             self.as_built.values = unpacked(packed(self.as_built.values))
             if prepare:
                 prepare(self.env)
             self.reset(self.seed, keep_generators=True)
+            # What a reset changes is state, even if it later returns to its value as built.
+            for path in Attributes(self.env).changed_since(self.as_built):
+                self.as_built.prints.pop(path, None)
         except BaseException:
             self.env.close()
             raise
@@ -253,8 +256,11 @@ def stream_seed(*keys: int) -> int:
     return int(np.random.SeedSequence(keys).generate_state(1)[0])
 
 
-def _give_own_spaces(env: Any) -> None:
-    """Spaces that belong to the class would share one generator among all its instances."""
+def _give_own_generators(env: Any, seed: int) -> None:
+    """An environment whose reset ignores `np_random` would leave it unseeded. And spaces that
+    belong to the class would share one generator among all its instances."""
+    if env._np_random is None:
+        env.np_random = np.random.default_rng(seed)
     for name in ("observation_space", "action_space"):
         if isinstance(space := getattr(type(env), name, None), gym.Space):
             vars(env).setdefault(name, copy.deepcopy(space))

@@ -11,6 +11,7 @@ from torchtd.envs.gym_bridge import Driver, stream_seed
 from torchtd.envs.gym_state import (
     INNER,
     Attributes,
+    Path,
     of_wrappers,
     packed,
     set_generator_state,
@@ -27,16 +28,19 @@ class Restored(Enum):
 def snapshot(driver: Driver) -> dict[str, Any]:
     """The environment's attributes, and enough to play its unfinished episode again."""
     now = Attributes(driver.env)
-    changed = now.values_since(driver.as_built)
-    own = {"mask": driver.mask, "beginning": driver.beginning}
-    own |= {"global": driver.generators.get(), "checksums": _checksums(now, driver)}
+    values, changed = now.values_since(driver.as_built), set(now.changed_since(driver.as_built))
+    checksums: dict[str, dict[Path, int]] = {"wrappers": {}, "inner": {}, "as built": {}}
+    for path, content in now.prints.items():
+        part = "as built" if path not in changed else "inner" if path[0] == INNER else "wrappers"
+        checksums[part][path] = crc32(content)
+    own = {"mask": driver.mask, "beginning": driver.beginning, "global": driver.generators.get()}
     return {
         "actions": list(driver.actions),
         "obs": driver.obs.tolist(),
         "hidden": now.hidden,
-        "attributes": packed(changed),
-        "wrappers": packed(of_wrappers(changed)),
-        "driver": packed(own),
+        "attributes": packed(values),
+        "wrappers": packed(of_wrappers(values)),
+        "driver": packed(own | {"checksums": checksums}),
     }
 
 
@@ -45,34 +49,35 @@ def restore(driver: Driver, saved: dict[str, Any], step: int, by_playing: bool =
     the episode again. If that ends elsewhere, begin a new one on a new random stream."""
     own = unpacked(saved["driver"])
 
-    def matches(part: str) -> bool:
-        return bool(own["checksums"]) and (
-            _checksums(Attributes(driver.env), driver)[part] == own["checksums"][part]
-        )
+    def matching() -> set[str]:
+        now = {path: crc32(content) for path, content in Attributes(driver.env).prints.items()}
+        return {part for part, sums in own["checksums"].items() if sums.items() <= now.items()}
+
+    def verdict() -> Restored:
+        exact = not saved["hidden"] and matching() == {"wrappers", "inner", "as built"}
+        return Restored.EXACTLY if exact else Restored.AS_FAR_AS_SEEN
 
     def take_up() -> None:
         driver.obs = np.array(saved["obs"], driver.adapter.dtype)
         driver.actions, driver.mask = list(saved["actions"]), own["mask"]
 
-    plain = not (saved["hidden"] or by_playing)
-    if plain:
+    if not (saved["hidden"] or by_playing):
         Attributes(driver.env).write(unpacked(saved["attributes"]))
-    if plain and matches("inner") and matches("wrappers"):
-        take_up()
-        driver.steps, driver.beginning = step, own["beginning"]
-        driver.generators.set(own["global"])
-        return Restored.EXACTLY
+        if matching() >= {"wrappers", "inner"}:
+            take_up()
+            driver.steps, driver.beginning = step, own["beginning"]
+            driver.generators.set(own["global"])
+            return verdict()
 
     same_length = _play_again(driver, own["beginning"], saved["actions"])
-    same_obs, same_wrappers = driver.obs.tolist() == saved["obs"], matches("wrappers")
+    same_obs, same = driver.obs.tolist() == saved["obs"], matching()
     Attributes(driver.env).write(unpacked(saved["wrappers"]))
     driver.steps = step
     # Wrappers that keep statistics have shown the same state in another way.
-    if same_length and (same_obs or (not same_wrappers and matches("inner"))):
+    if same_length and (same_obs or ("inner" in same and "wrappers" not in same)):
         if not same_obs:
             take_up()
-        exact = not saved["hidden"] and matches("inner") and matches("wrappers")
-        return Restored.EXACTLY if exact else Restored.AS_FAR_AS_SEEN
+        return verdict()
     driver.reset(stream_seed(driver.seed, step))
     return Restored.NOT
 
@@ -100,13 +105,3 @@ def _play_again(driver: Driver, beginning: dict[str, Any], actions: list[int]) -
             return False
         driver.step(action)
     return driver.actions == actions
-
-
-def _checksums(now: Attributes, driver: Driver) -> dict[str, int]:
-    """Of what has changed since it was built: in the wrappers, and in the environment inside."""
-    sums = {"wrappers": 0, "inner": 0}
-    for path in now.changed_since(driver.as_built):
-        sums["inner" if path[0] == INNER else "wrappers"] += crc32(
-            repr(path).encode() + now.prints[path]
-        )
-    return sums

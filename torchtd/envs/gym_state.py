@@ -153,7 +153,7 @@ class Attributes:
         elif isinstance(x, Enum) or isroutine(x) or isclass(x):
             self._label(path, getattr(x, "__qualname__", None) or repr(x))
         elif isinstance(x, _GENERATORS):
-            self._generators[*path, "state"] = x
+            self._seen[id(x)], self._generators[*path, "state"] = path, x
             self._keep((*path, "state"), generator_state(x))
         else:
             try:

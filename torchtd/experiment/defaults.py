@@ -44,11 +44,11 @@ def resolve(config: Config, stored: Config | None = None) -> Config:
         raise InputError("Give a budget: steps or episodes.")
     if config["seed"] + config["num_seeds"] - 1 > MAX_COUNTER:
         raise InputError(f"seed + num_seeds must be at most {MAX_COUNTER + 1:,}.")
+    config = _with_table_or_network(config, stored)
     if stored:
         config = _with_stored_defaults(config, stored)
     if config["env.name"] == "gym" and config["env.time_limit"] == AUTO:
         config["env.time_limit"] = gym_source(config).registered_limit
-    config = _with_table_or_network(config)
 
     settings = grid(config)
     tuned = [_tuned(setting) for setting in settings]
@@ -98,7 +98,7 @@ def _with_defaults(config: Config, defaults: list[Config]) -> Config:
     return config | shared | {"per_setting": rest}
 
 
-def _with_table_or_network(config: Config) -> Config:
+def _with_table_or_network(config: Config, stored: Config | None) -> Config:
     """Settles `net=auto` and `optim=auto`. A key that only an MLP or Adam takes asks for them."""
     if AUTO not in (config["net.name"], config["optim.name"]):
         return config
@@ -111,6 +111,8 @@ def _with_table_or_network(config: Config) -> Config:
     for group, simple, general in (("net", "linear", "mlp"), ("optim", "sgd", "adam")):
         if config[f"{group}.name"] == AUTO:
             keys = option_keys(group, general)
+            if stored:
+                table = stored[f"{group}.name"] == simple
             if table and not keys.keys() & {*config["given"]} - {f"{group}.name"}:
                 config = {key: value for key, value in config.items() if key not in keys}
                 config |= checked(option_keys(group, simple))

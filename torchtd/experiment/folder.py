@@ -73,7 +73,7 @@ def _writing(path: Path) -> Iterator[None]:
 
 
 def write_atomically(path: Path, write: Callable[[IO[bytes]], object]) -> None:
-    draft = path.with_name(f".{path.name}.partial")
+    draft = path.with_name(f".{path.name}.torchtd-partial")
     with _writing(path):
         try:
             with draft.open("wb") as file:
@@ -215,7 +215,7 @@ class RunFolder:
                 self._file(name, staged=True).replace(self.path / name)
 
     def _file(self, name: str, staged: bool) -> Path:
-        return self.path / (f".{name}.staged" if staged else name)
+        return self.path / (f".{name}.torchtd-staged" if staged else name)
 
     def write_metrics(
         self,

@@ -91,7 +91,7 @@ class _From1(Migration):
         from torchtd.envs.gym_state import packed
 
         beginning = {"seed": None, "np_random": saved.pop("generator"), "global": None}
-        driver = {"mask": None, "beginning": beginning, "global": None, "checksums": None}
+        driver = {"mask": None, "beginning": beginning, "global": None, "checksums": {}}
         unknown = {"attributes": packed({}), "wrappers": packed({}), "hidden": []}
         return saved | unknown | {"driver": packed(driver)}
 

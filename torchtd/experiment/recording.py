@@ -12,13 +12,12 @@ import polars as pl
 import torch
 
 from torchtd.envs.gym_bridge import Driver, make_env
-from torchtd.envs.gym_state import Attributes, freeze_statistics, unpacked
 from torchtd.envs.registered import ENVIRONMENTS, FiniteEnv, gym_id
 from torchtd.errors import InputError
 from torchtd.exact.mdp import Array
 from torchtd.experiment.keys import Number
 from torchtd.experiment.problems import locate
-from torchtd.experiment.trained import load
+from torchtd.experiment.trained import Agent, load
 from torchtd.offline.observations import to_rows
 from torchtd.offline.policies import Policy
 from torchtd.policies import sample
@@ -91,7 +90,11 @@ def record(
             judged = judged or _by_state("target", inner.mdp.target)
 
     def watched() -> gym.Env[Any, Any]:
-        return _Watched(_as_trained(make(limit), acting, judged))
+        made = make(limit)
+        for policy in (judged, acting):  # If both are agents, the one that acts has the last word.
+            if policy and isinstance(policy.source, Agent):
+                policy.source.lend_statistics(made)
+        return _Watched(made)
 
     with ExitStack() as stack:
         drivers: list[Driver] = []
@@ -118,18 +121,6 @@ def record(
 
 def _by_state(name: str, probabilities: Array, epsilon: float = 0.0) -> Policy:
     return Policy(name, lambda obs: probabilities[obs[:, 0].long().numpy()], epsilon)
-
-
-def _as_trained(env: gym.Env[Any, Any], *policies: Policy | None) -> gym.Env[Any, Any]:
-    """If an agent among `policies` was trained in this environment, a wrapper that normalises
-    observations gets the statistics that it learned with, and keeps them."""
-    for agent in (policy.source for policy in policies if policy and policy.adapter):
-        trained_in = agent.problem.gym and agent.problem.gym.env_id.rpartition(":")[2]
-        if agent.wrappers and env.spec and env.spec.id == trained_in:
-            Attributes(env).write(unpacked(agent.wrappers))
-            freeze_statistics(env)
-            break
-    return env
 
 
 def _play(
