@@ -10,8 +10,7 @@ import time
 
 import torch
 
-from torchtd.engine import Engine
-from torchtd.engine.runs import available_cores
+from torchtd.engine import Engine, available_cores
 from torchtd.experiment.command_line import compose_training, options, tune_process
 from torchtd.experiment.defaults import resolve
 from torchtd.experiment.population import Population

@@ -83,8 +83,8 @@ def test_normalised_inputs_are_not_clipped():
 
 
 def test_a_clipped_residual_gradient_rests_where_it_is_forecast_to(train):
-    words = "env=random_walk algo.rho_clip=1 updates=expected optim.lr=2 steps=500 eval_every=500 optim.momentum=0.5"
-    result = train(f"algo=rg {words}")
+    words = "env=random_walk algo.rho_clip=1 updates=expected optim.lr=2 optim.momentum=0.5"
+    result = train(f"algo=rg {words} steps=500 eval_every=500")
     assert result.final("solution_distance").item() < 1e-3
     # V-trace learns the values of the policy that steps right 5 times in 9.
     right = (1 - 0.8**3) / (1 - 0.8**6)

@@ -14,7 +14,6 @@ from torch import Tensor
 from torchtd.engine.checking import find_mismatch
 from torchtd.engine.eager import EagerLoop
 from torchtd.engine.failures import CannotCompile, is_out_of_memory, naming_lack_of_memory
-from torchtd.engine.machine import available_cores as available_cores
 from torchtd.engine.native.cache import Code, load_checked
 from torchtd.engine.program import BlockStep, Program
 from torchtd.errors import InputError, headline

@@ -8,7 +8,8 @@ import gymnasium as gym
 import numpy as np
 
 from torchtd.envs.global_generators import restored_afterwards
-from torchtd.envs.gym_bridge import Adapter, Driver, make_env
+from torchtd.envs.gym_bridge import Driver, make_env
+from torchtd.envs.gym_spaces import Adapter
 from torchtd.envs.gym_state import layers
 from torchtd.errors import InputError
 

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 
 from torchtd import exact, policies
 from torchtd.agents import greedy_episodes
-from torchtd.engine import Engine, Runs, over_runs
+from torchtd.engine import Runs, over_runs
 from torchtd.engine.streams import threefry, uniforms
 from torchtd.envs.maze import MOVES
 from torchtd.exact.control import policy_action_values
@@ -155,8 +156,7 @@ class GreedyTask(Meter):
         start = over_runs(greedy_episodes.start, _starts(self.assembly, seeds, self.episodes))
         given = {"seed": seeds, "weights": weights}
         if self.plays is None:
-            engine = Engine(runs.engine.compiled, runs.engine.workers, runs.engine.block)
-            self.plays = Runs(self.program, start, given, engine)
+            self.plays = Runs(self.program, start, given, replace(runs.engine, planned=None))
         self.plays.write(start, "state")
         self.plays.write(given, "given")
         self.plays.advance(self.cap)

@@ -21,8 +21,8 @@ from torchtd.exact.mdp import Array
 from torchtd.experiment.settings import Config, Setting
 
 if TYPE_CHECKING:
-    from torchtd.envs.gym_bridge import Adapter
     from torchtd.envs.gym_source import GymSource
+    from torchtd.envs.gym_spaces import Adapter
 
 LONGEST_EPISODE = 100_000
 """With a budget in episodes and no time limit, this keeps a stuck policy from running forever."""

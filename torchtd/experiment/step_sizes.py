@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from torchtd.exact import Chain
+from torchtd.experiment.methods import make_trace
 from torchtd.experiment.problems import LONGEST_EPISODE
 from torchtd.experiment.representation import Representation
 from torchtd.experiment.settings import Setting
@@ -48,8 +49,15 @@ class StepSizes:
                 gamma if s["algo.emphasis_beta"] is None else s["algo.emphasis_beta"]
             )
             size *= float(self.problem.mdp.interest.max()) if self.problem.mdp else 1
-        steps = self._episode if s["algo.episodic"] else self._reach(gamma * s["algo.lam"])
+        steps = self._episode if s["algo.episodic"] else self._reach(gamma * self._trace_decay(s))
         return _rounded(1 / (size * max(steps * self._overlap, 1) or 1))
+
+    def _trace_decay(self, s: Setting) -> float:
+        """λ, or its counterpart in a trace that depends on the action."""
+        if s["algo.cut"] != "action_dependent":
+            return float(s["algo.lam"])
+        psi, chain = make_trace(s, s["algo.lam"], self.problem).lam, self.problem.chain
+        return min(float(psi) * (float(chain.target_prob.max()) if chain else 1), 1)
 
     def _reach(self, decay: float) -> float:
         """The weight of all the past steps in a sum that decays by this factor a step."""

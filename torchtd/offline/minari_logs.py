@@ -28,7 +28,7 @@ def read_minari(source: str) -> tuple[dict[str, Array], int]:
         import minari
     except ImportError:
         raise InputError("Reading Minari datasets needs torchtd's `minari` extra.") from None
-    from torchtd.envs.gym_bridge import Adapter
+    from torchtd.envs.gym_spaces import Adapter
 
     try:
         if source.startswith(PREFIX):
