@@ -19,6 +19,7 @@ from torchtd.experiment.suitability import check_suitable
 from torchtd.nets.deep import looks_channels_first
 
 _LARGEST_TABLE = 2**14
+_STEP_SIZES = ("optim.lr", "algo.aux_lr_ratio")
 _SCHEDULES = {
     "optim.lr": "optim.decay_steps",
     "algo.epsilon": "algo.explore_steps",
@@ -53,7 +54,7 @@ def resolve(config: Config, stored: Config | None = None) -> Config:
     settings = grid(config)
     tuned = [_tuned(setting) for setting in settings]
     open_keys = [key for key in tuned[0] if key in config and settings[0][key] == AUTO]
-    plain = [key for key in open_keys if key != "optim.lr"]
+    plain = [key for key in open_keys if key not in _STEP_SIZES]
     config = _with_defaults(config, [{key: own[key] for key in plain} for own in tuned])
     config = _with_defaults(config, _from_the_features(config, tuned))
 
@@ -157,7 +158,7 @@ def _from_the_features(config: Config, tuned: list[Config]) -> list[Config]:
     """Each setting's defaults that follow from its problem, features and network."""
     settings = grid(config)
     found: list[Config] = [{} for _ in settings]
-    keys = ("optim.lr", "algo.aux", "net.channels_first")
+    keys = (*_STEP_SIZES, "algo.aux", "net.channels_first")
     wanted = [key for key in keys if settings[0].get(key) == AUTO]
     if config["net.name"] == "custom":  # Its keys are its own.
         wanted = [key for key in wanted if not key.startswith("net.")]
@@ -173,12 +174,21 @@ def _from_the_features(config: Config, tuned: list[Config]) -> list[Config]:
             shared["algo.aux"] = "head" if has_hidden_layer(first, representation) else "network"
         step_sizes = StepSizes(representation)
         for i in batch:
-            found[i] = dict(shared)
-            if "optim.lr" in wanted:
-                found[i]["optim.lr"] = _step_size(settings[i], tuned[i], step_sizes)
+            sizes = dict(
+                zip(_STEP_SIZES, _step_sizes(settings[i], tuned[i], step_sizes), strict=True)
+            )
+            found[i] = shared | {key: x for key, x in sizes.items() if key in wanted}
     return found
 
 
-def _step_size(setting: Setting, tuned: Config, step_sizes: StepSizes) -> float:
+def _step_sizes(setting: Setting, tuned: Config, step_sizes: StepSizes) -> tuple[float, float]:
     lr = tuned.get("optim.lr") or step_sizes.scaled(tuned["lr_per_norm"], setting)
-    return float(min(lr, step_sizes.largest(setting)) if setting["optim.name"] == "sgd" else lr)
+    ratio = tuned["algo.aux_lr_ratio"]
+    if setting["optim.name"] != "sgd":
+        return lr, ratio
+    lr = min(lr, step_sizes.largest(setting))
+    return (
+        step_sizes.settling(setting, lr, ratio)
+        if setting["algo.aux_lr_ratio"] == AUTO
+        else (lr, ratio)
+    )

@@ -13,7 +13,7 @@ from torchtd.experiment.settings import Setting
 from torchtd.experiment.suitability import SAMPLING
 
 _RULES = {"tdrc": "tdc", "proximal_gtd2": "gtd2", "lstd": "semi_gradient"}
-_STEP_SIZE_ALONE = ("optim.", "algo.average_from", "algo.learning_starts", "algo.usage_")
+_STEP_SIZE_ALONE = ("optim.", "algo.average_from", "algo.learning_starts", "algo.usage_initial")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ def forecasts(
     found: list[Forecast | None] = []
     for noted in settings:
         s = noted.unnoted()
-        if not _covered(s):
+        if not covered(s):
             return [None] * len(settings)
         key = tuple(x for name, x in s.varying.items() if not name.startswith(_STEP_SIZE_ALONE))
         if key not in known:
@@ -49,7 +49,7 @@ def forecasts(
     return found
 
 
-def _covered(s: Setting) -> bool:
+def covered(s: Setting) -> bool:
     changed = s["optim.weight_decay"] or s["algo.target_every"] or s["algo.error"] != "squared"
     return not changed and s["algo.rule"] not in ("streaming_tdrc", *SAMPLING)
 
@@ -65,7 +65,9 @@ def method_of(s: Setting, problem: Problem) -> Method:
         rho_clip=s["algo.rho_clip"],
         emphatic=s["algo.emphasis"],
         emphasis_beta=s["algo.emphasis_beta"],
-        aux_lr_ratio=s["algo.aux_lr_ratio"],
+        # Under usage, the step sizes of the values settle at κ times optim.lr.
+        aux_lr_ratio=s["algo.aux_lr_ratio"]
+        / (max(s["algo.usage_kappa"], 1e-4) if s["algo.usage"] else 1),
         beta=s["algo.beta"] if rule == "tdrc" else 0.0,
         reward_lr_ratio=s["algo.reward_lr_ratio"],
     )

@@ -6,6 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from torchtd.exact import Chain
+from torchtd.exact.expected_update import expected_update
+from torchtd.experiment.forecast import covered, method_of
 from torchtd.experiment.methods import make_trace
 from torchtd.experiment.problems import LONGEST_EPISODE
 from torchtd.experiment.representation import Representation
@@ -13,6 +15,8 @@ from torchtd.experiment.settings import Setting
 
 _LONGEST_OVER_MEAN = 8
 """Lengths of episodes are roughly geometric, so one in 3,000 is longer than this many means."""
+
+_MARGIN, _MOST_OPERATIONS = 4, 1e7
 
 _NETWORK_GRADIENT = 10
 """About the squared norm of a new network's gradient, which takes the place of x·x."""
@@ -24,6 +28,7 @@ class StepSizes:
     def __init__(self, representation: Representation) -> None:
         self.representation, self.problem = representation, representation.problem
         self.squared_norm = representation.squared_norm() or 1
+        self._limits: dict[str, float] = {}
 
     def scaled(self, share: float, setting: Setting) -> float:
         """The step size that removes at most `share` of a one-step error."""
@@ -51,6 +56,29 @@ class StepSizes:
             size *= float(self.problem.mdp.interest.max()) if self.problem.mdp else 1
         steps = self._episode if s["algo.episodic"] else self._reach(gamma * self._trace_decay(s))
         return _rounded(1 / (size * max(steps * self._overlap, 1) or 1))
+
+    def settling(self, s: Setting, lr: float, ratio: float) -> tuple[float, float]:
+        """The step size and h's ratio to it, with h made faster if TDC's theory needs that.
+
+        TDC converges only if h learns fast enough, and how fast depends on the problem.
+        """
+        mdp, chain = self.representation.mdp, self.problem.chain
+        plain = s["algo.rule"] == "tdc" and s["net.name"] == "linear" and covered(s)
+        if not (plain and mdp and chain) or self.problem.features_of:
+            return lr, ratio
+        if len(mdp.features) * mdp.features.shape[1] ** 2 > _MOST_OPERATIONS:
+            return lr, ratio
+        for faster in (ratio * factor for factor in (1, 4, 16, 64, 256)):
+            trial = Setting(s.config, s.varying | {"algo.aux_lr_ratio": faster})
+            slower = lr if faster == ratio else _rounded(min(lr, self.largest(s) / faster))
+            key = repr([x for name, x in trial.varying.items() if not name.startswith("optim.")])
+            if key not in self._limits:  # A grid's step sizes share the analysis.
+                method = method_of(trial, self.problem)
+                self._limits[key] = expected_update(chain, mdp.features, method).max_step_size
+            limit = self._limits[key]
+            if limit > _MARGIN * slower * (s["algo.usage_kappa"] if s["algo.usage"] else 1):
+                return slower, faster
+        return lr, ratio
 
     def _trace_decay(self, s: Setting) -> float:
         """λ, or its counterpart in a trace that depends on the action."""
