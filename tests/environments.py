@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import signal
 import threading
 
 import gymnasium as gym
@@ -239,3 +240,71 @@ class Screen(Corridor):
 
 
 gym.register("ScaledPrice-v0", lambda: gym.wrappers.NormalizeObservation(Price()))
+
+
+class Viewing(Corridor):
+    """Counts its steps through a view of an array."""
+
+    def __init__(self):
+        self.state = np.zeros(2)
+        self.clock = self.state[:1]
+
+    def show(self):
+        self.clock[:] = self.time
+        return int(self.state[0])
+
+
+class Stocked(Corridor):
+    """Keeps a dictionary whose keys are not text."""
+
+    def __init__(self):
+        self.stock = dict.fromkeys(signal.Signals, 0)
+
+    def pay(self, action):
+        self.stock[signal.SIGINT] = self.time
+        return sum(self.stock.values()) / self.time
+
+
+class Drawn(Corridor):
+    """Draws which lever pays when it is made, and a bonus from a generator with a fixed seed."""
+
+    length, action_space = 1, spaces.Discrete(5)
+
+    def __init__(self):
+        self.lever, self.luck = np.random.default_rng().integers(5), np.random.default_rng(42)
+
+    def pay(self, action):
+        return (action == self.lever) + self.luck.random() / 100
+
+
+class Calendar(Rig):
+    """Claims its device at the first reset, and pays the number of its episodes."""
+
+    def __init__(self):
+        self.days = 0
+
+    def reset(self, **options):
+        if not self.days:
+            super().__init__()
+        self.days += 1
+        return super().reset(**options)
+
+    def pay(self, action):
+        return self.days
+
+    def close(self):
+        Rig.is_open &= not self.days
+
+
+class Tolls(Locked):
+    def pay(self, action):
+        return -super().pay(action) * action
+
+
+class OldApi(Corridor):
+    def step(self, action):
+        return 0, 0.0, False, {}
+
+
+def by_number(obs):
+    return torch.nn.functional.one_hot(obs[:, 0].long() - 10, 3).float()

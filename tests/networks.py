@@ -1,5 +1,6 @@
 """Users' networks, for the tests to plug in."""
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -94,3 +95,15 @@ class Dropping(nn.Module):
 
     def forward(self, obs):
         return self.drop(self.worth.expand(len(obs), 2)) + obs.new_tensor([0.5, 0])
+
+
+class Projected(nn.Linear):
+    """Random features, from a plain attribute and from NumPy's generator."""
+
+    def __init__(self, obs_shape, num_outputs):
+        super().__init__(3, num_outputs)
+        self.mix = torch.randn(*obs_shape, 3)
+        self.register_buffer("shift", torch.from_numpy(np.random.rand(3)))
+
+    def forward(self, obs):
+        return super().forward((obs @ self.mix + self.shift).cos())

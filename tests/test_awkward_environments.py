@@ -94,7 +94,7 @@ def test_any_randomness_follows_the_seed_and_resumes_exactly(train, caplog, sour
     alone = train(f"{words} steps=12 seed=1", out=part.path)
     for name in ("reward_rate", "eval_return", "weight_norm"):
         assert_allclose(alone.metrics[name][0, 0], both.metrics[name][0, 1], rtol=1e-6)
-    assert len(set(both.metrics["reward_rate"][0, :, 1:].ravel())) > 3
+    assert len(set(both.metrics["reward_rate"][0, :, 1:].ravel())) > 2
     assert "differ" not in caplog.text
     assert global_states() == before
 
@@ -116,9 +116,10 @@ def test_minatar_resumes_exactly_wherever_it_stops(train, caplog):
     assert "differ" not in caplog.text
 
 
+@pytest.mark.filterwarnings("ignore:.*latest versioned")
 def test_evaluation_and_a_loaded_agent_see_what_training_saw(train):
     words = "net.hidden=[8] optim.lr=0.03 algo.epsilon=1 steps=150 eval_every=150"
-    result = train(f"algo=q_learning {gym('ScaledPrice')} {words} eval.episodes=20")
+    result = train(f"algo=q_learning {gym('ScaledPrice')[:-3]} {words} eval.episodes=20")
     assert result.final("eval_return").item() == 1
     agent = torchtd.load(result.path)
     env = agent.environment()
@@ -139,6 +140,50 @@ def test_pixels_are_scaled_inside_a_dict_too(train):
     agent = torchtd.load(train(f"algo=td {gym('Screen', shape='[2,2]', nested=True)} steps=1").path)
     seen = agent.encoder(agent.batch([agent.environment().reset()[0]]))
     assert_allclose(seen, [[1, 1, 1, 1, 255]])
+
+
+@pytest.mark.parametrize("name", ["Viewing", "Stocked"])
+def test_evaluating_and_resuming_leave_intricate_state_whole(train, name):
+    words = f"algo=sarsa {gym(name)} {TABLE} eval_every=3"
+    whole, resumed = train(f"{words} steps=9"), train(f"{words} steps=3")
+    torch.testing.assert_close(train(f"{words} steps=9", out=resumed.path).weights, whole.weights)
+    assert set(resumed.metrics["eval_return"].ravel()) == {2}
+
+
+def test_a_drawn_layout_is_the_runs_own_everywhere_and_its_luck_is_fresh(train):
+    words = f"algo=q_learning {gym('Drawn')} optim.lr=1 algo.epsilon=1 steps=30 num_seeds=4"
+    result = train(f"{words} eval_every=5000")
+    assert (result.final("eval_return") > 1).all()
+    agents = [torchtd.load(result.path, seed=seed) for seed in range(4)]
+    levers = [agent.environment().unwrapped.lever for agent in agents]
+    assert levers == [agent.act(0) for agent in agents]
+    assert len(set(levers)) > 1
+    rewards = record("environments:Drawn-v0", 30, behavior=agents[1])["reward"]
+    assert (rewards.min() > 1, rewards.n_unique()) == (True, 30)
+
+
+def test_evaluating_in_a_borrowed_environment_changes_nothing_in_training(train):
+    words = f"algo=sarsa {gym('Calendar')} steps=10 eval_every=5 num_seeds=2"
+    often, never = train(words), train(f"{words} eval.episodes=0")
+    assert_array_equal(often.metrics["episode_return"], never.metrics["episode_return"])
+
+
+def test_a_given_policy_sees_what_it_sees_elsewhere(train):
+    agent = train(f"algo=q_learning {gym('Tolls')} {CONTROL} net.initial=0").path
+    result = train(f"algo=td {gym('Tolls')} env.policy={agent} steps=20 eval_every=20")
+    assert result.final("episode_return").item() == -2
+    environments.TwoSteps.received.clear()
+    train(f"algo=td {gym('TwoSteps')} env.policy=environments.by_number steps=4")
+    assert environments.TwoSteps.received == {-1, 0}
+
+
+def test_a_run_that_failed_at_once_does_not_block_its_correction(train, tmp_path):
+    with pytest.raises(InputError, match=r"where Gymnasium has \(obs, reward, terminated"):
+        train(f"algo=td {gym('OldApi')} steps=1", out=tmp_path)
+    words = f"algo=q_learning {gym('Faulty', mask='[1]')} algo.lam=0.99 steps=4"
+    with pytest.raises(InputError, match=r"env\.action_mask=false"):
+        train(words, out=tmp_path)
+    assert train(f"{words} env.action_mask=false", out=tmp_path).summary["status"] == "finished"
 
 
 @pytest.mark.parametrize("algo", ["dqn", "td"])

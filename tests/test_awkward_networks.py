@@ -130,6 +130,14 @@ def test_how_a_network_is_written_changes_no_run(train, words):
     network.load_state_dict({name: w[1] for name, w in ours.items()})
 
 
+def test_untrained_tensors_are_each_seeds_own_and_are_never_drawn_again(train):
+    words = "algo=td env=boyan net=custom net._target_=networks.Projected num_seeds=2"
+    whole, parts = train(f"{words} steps=4"), train(f"{words} steps=2")
+    torch.testing.assert_close(train(f"{words} steps=4", out=parts.path).weights, whole.weights)
+    assert not torch.equal(*whole.weights[0]["mix"])
+    assert torchtd.load(whole.path, seed=1).values(0) == torchtd.load(parts.path, seed=1).values(0)
+
+
 def test_acting_and_targets_run_in_evaluation_mode(train):
     words = "algo=dqn env=gym env.id=environments:Lever-v0 algo.epsilon=0 steps=20 eval_every=20"
     result = train(f"{words} net=custom net._target_=networks.Dropping")

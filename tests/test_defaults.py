@@ -44,6 +44,7 @@ def test_a_name_means_the_published_method_and_one_key_changes_one_thing(algo):
         ("env.id=Taxi-v4", "linear", "sgd"),
         ("env.id=Taxi-v4 net.hidden=[9]", "mlp", "adam"),
         ("env.id=Taxi-v4 optim.eps=0.1", "linear", "adam"),
+        ("env.id=CartPole-v1 net.initial=1 optim.momentum=0.5", "linear", "sgd"),
         ("env.id=Taxi-v4 algo=dqn", "mlp", "adam"),
         ("env.id=CartPole-v1", "mlp", "adam"),
         ("env.id=CartPole-v1 net=linear", "linear", "adam"),

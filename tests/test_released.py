@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,12 @@ import torch
 import yaml
 from conftest import Result
 from numpy.testing import assert_allclose
+from test_resuming import signal_at_step
 
 import torchtd
 from torchtd import report
 from torchtd.experiment import config_files
+from torchtd.experiment.command_line import Interrupted
 from torchtd.experiment.keys import KEYS, flag
 
 RELEASED = Path(__file__).parent / "released/format_1"
@@ -56,10 +59,14 @@ def test_released_folders_report_and_count_as_finished(released, train, capsys, 
         assert "already finished" in caplog.text
 
 
-def test_a_released_agent_gives_values_in_the_rewards_own_units(released):
+def test_a_released_agent_gives_values_in_the_rewards_own_units(released, train, monkeypatch):
     learner = torch.load("normalized/checkpoint.pt")["runs"]["state"][0]["learner"]
-    network = torchtd.load("normalized", seed=1).network
-    assert network.reward_scale == pytest.approx(learner["returns"]["variance"][1].sqrt())
+    scale = pytest.approx(learner["returns"]["variance"][1].sqrt())
+    assert torchtd.load("normalized", seed=1).network.reward_scale == scale
+    signal_at_step(monkeypatch, signal.SIGINT, 30)
+    with pytest.raises(Interrupted):
+        train(COMMANDS["normalized"]["extended"], out="normalized")
+    assert torchtd.load("normalized", seed=1).network.reward_scale == scale
 
 
 def test_a_new_key_or_default_strands_no_folder(train, monkeypatch):

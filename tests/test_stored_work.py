@@ -48,7 +48,9 @@ def own_module(tmp_path, monkeypatch):
         import gymnasium, torch
         from environments import Corridor
 
-        LEFT = {left}
+        from my_numbers import SHARES
+
+        LEFT = SHARES[0]
 
         def lean(obs):
             {remark}
@@ -66,8 +68,10 @@ def own_module(tmp_path, monkeypatch):
     """
 
     def write(left, remark=""):
-        (tmp_path / "mine.py").write_text(textwrap.dedent(source.format(left=left, remark=remark)))
-        sys.modules.pop("mine", None)
+        (tmp_path / "mine.py").write_text(textwrap.dedent(source.format(remark=remark)))
+        (tmp_path / "my_numbers.py").write_text(f"SHARES = [{left}]")
+        for name in ("mine", "my_numbers"):
+            sys.modules.pop(name, None)
 
     yield write
     sys.modules.pop("mine", None)

@@ -10,4 +10,5 @@ behavior_epsilon: 0     # the share of uniform actions mixed into it
 target: null            # the same; without one, only a finite problem's own is recorded
 time_limit: null        # by default the environment's own, or 1,000 steps
 seed: 0
+action_mask: true       # keep to the allowed actions, if the environment says which they are
 kwargs: {}              # for gymnasium.make, as in +kwargs.file=maze.txt

@@ -1,5 +1,6 @@
-"""Some environments draw from the global generators of NumPy, Python or torch. Each such
-environment is given states of its own, so that it follows its seed and disturbs nobody."""
+"""Users' code may draw from the global generators of NumPy, Python or torch, or make a NumPy
+generator with no seed. It is given states of its own for all of these, so that it follows its run's
+seed and disturbs nobody."""
 
 import random
 from collections.abc import Iterator
@@ -8,6 +9,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.random import bit_generator
+
+_SEEDING = vars(bit_generator)
+"""NumPy takes the seed of an unseeded generator from the function `randbits` in here."""
 
 
 @contextmanager
@@ -18,10 +23,12 @@ def restored_afterwards() -> Iterator[None]:
         return
     numpy_bits, python = np.random.get_bit_generator(), random.getstate()
     torch_state = torch.default_generator.get_state()
+    entropy, _SEEDING["randbits"] = _SEEDING.get("randbits"), random.getrandbits
     OwnGenerators.guarded = True
     try:
         yield
     finally:
+        _SEEDING["randbits"] = entropy
         OwnGenerators.guarded = False
         np.random.set_bit_generator(numpy_bits)
         random.setstate(python)

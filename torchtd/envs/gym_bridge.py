@@ -5,14 +5,14 @@ import math
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
 from torchtd.envs.global_generators import OwnGenerators
 from torchtd.envs.gym_spaces import Adapter, brief, mask_reader
-from torchtd.envs.gym_state import Attributes, generator_state, packed, unpacked
+from torchtd.envs.gym_state import Attributes, freeze_statistics, generator_state, packed, unpacked
 from torchtd.errors import InputError, headline
 from torchtd.exact.mdp import Array
 
@@ -37,6 +37,23 @@ def make_env(env_id: str, time_limit: int | None = None, **kwargs: Any) -> gym.E
         raise InputError(f"Cannot make the environment {env_id!r}. {headline(error)}") from error
 
 
+class Origin(NamedTuple):
+    """What makes a new environment the one that a run trained in.
+
+    Attributes:
+        seed: of its constructor, which may draw a layout.
+        wrappers: what its wrappers had learned, which they then keep.
+    """
+
+    seed: int
+    wrappers: bytes | None = None
+
+    def lend_statistics(self, env: Any) -> None:
+        if self.wrappers:
+            Attributes(env).write(unpacked(self.wrappers))
+            freeze_statistics(env)
+
+
 class Driver:
     """One environment, reset as soon as an episode ends, so that no step is a reset.
 
@@ -44,12 +61,12 @@ class Driver:
 
     Args:
         masks: whether to read the environment's action masks.
-        prepare: called on the new environment before its first reset.
+        origin: by default the constructor has the driver's own seed.
 
     Attributes:
         obs, mask: the observation to act on, and which actions it allows, if not all.
         reached_mask: the mask of the observation that the last step returned.
-        built_at_random: whether the environment's constructor drew from a global generator.
+        built_at_random: whether the environment's constructor drew any random number.
     """
 
     def __init__(
@@ -58,22 +75,22 @@ class Driver:
         seed: int,
         *stream: int,
         masks: bool = True,
-        prepare: Callable[[Any], None] | None = None,
+        origin: Origin | None = None,
     ) -> None:
         self.seed, self.steps = stream_seed(seed, *stream), 0
-        self.generators = OwnGenerators(self.seed)
+        self.origin = origin or Origin(self.seed)
+        self.generators = OwnGenerators(self.origin.seed)
         unused = packed(self.generators.get())
         with self.generators:
             self.env = make()
         self.built_at_random = packed(self.generators.get()) != unused
         try:
             self.adapter, self._masks = Adapter(self.env), masks and mask_reader(self.env)
-            _give_own_generators(self.env.unwrapped, self.seed)
+            _give_own_generators(self.env.unwrapped)
             self.as_built = Attributes(self.env)
             self.as_built.values = unpacked(packed(self.as_built.values))
-            if prepare:
-                prepare(self.env)
-            self.reset(self.seed, keep_generators=True)
+            self.origin.lend_statistics(self.env)
+            self.reset(self.seed)
             # What a reset changes is state, even if it later returns to its value as built.
             for path in Attributes(self.env).changed_since(self.as_built):
                 self.as_built.prints.pop(path, None)
@@ -81,18 +98,16 @@ class Driver:
             self.env.close()
             raise
 
-    def reset(self, seed: int | None = None, keep_generators: bool = False) -> None:
+    def reset(self, seed: int | None = None) -> None:
         """Begin an episode. A `seed` starts every source of randomness afresh."""
         self.actions: list[int] = []
         if seed is not None:
-            if not keep_generators:
-                self.generators = OwnGenerators(seed)
-            for space in (self.env.unwrapped.observation_space, self.env.unwrapped.action_space):
-                space.seed(seed)
+            self.generators = OwnGenerators(stream_seed(seed))
+            Attributes(self.env).reseed(seed)
         drawn = None if seed is not None else generator_state(self.env.np_random)
         self.beginning = {"seed": seed, "np_random": drawn, "global": self.generators.get()}
         with self.generators:
-            obs, info = self.env.reset(seed=seed)
+            obs, info = self._unpacked(self.env.reset(seed=seed), "a reset", "obs, info")
             self.obs, self.mask = self._read(obs, info, "a reset")
 
     def step(self, action: int) -> tuple[Array, float, bool, bool]:
@@ -102,7 +117,8 @@ class Driver:
         self.actions.append(action)
         with self.generators:
             result = self.env.step(self.adapter.first_action + action)
-            obs, reward, terminated, truncated, info = result
+            names = "obs, reward, terminated, truncated, info"
+            obs, reward, terminated, truncated, info = self._unpacked(result, "a step", names)
             if not terminated:
                 self.obs, self.mask = self._read(obs, info, "a step", must_allow=not truncated)
         reached, self.reached_mask = self.obs, self.mask
@@ -116,6 +132,13 @@ class Driver:
 
     def close(self) -> None:
         self.env.close()
+
+    def _unpacked(self, result: Any, source: str, names: str) -> Any:
+        if isinstance(result, tuple | list) and len(result) == names.count(",") + 1:
+            return result
+        raise InputError(
+            f"{self._where(source)}, it returned {brief(result)}, where Gymnasium has ({names})."
+        )
 
     def _read(self, obs: Any, info: Any, source: str, must_allow: bool = True) -> tuple[Array, Any]:
         try:
@@ -146,11 +169,13 @@ def stream_seed(*keys: int) -> int:
     return int(np.random.SeedSequence(keys).generate_state(1)[0])
 
 
-def _give_own_generators(env: Any, seed: int) -> None:
-    """An environment whose reset ignores `np_random` would leave it unseeded. And spaces that
-    belong to the class would share one generator among all its instances."""
+def _give_own_generators(env: Any) -> None:
+    """Gymnasium makes its generators on first use, too late to be seeded or saved. And spaces
+    that belong to the class would share theirs among all its instances."""
     if env._np_random is None:
-        env.np_random = np.random.default_rng(seed)
+        env.np_random = np.random.default_rng(0)
     for name in ("observation_space", "action_space"):
         if isinstance(space := getattr(type(env), name, None), gym.Space):
             vars(env).setdefault(name, copy.deepcopy(space))
+        if isinstance(space := getattr(env, name, None), gym.Space):
+            space.seed(0)

@@ -71,7 +71,9 @@ def restore(driver: Driver, saved: dict[str, Any], step: int, by_playing: bool =
 
     same_length = _play_again(driver, own["beginning"], saved["actions"])
     same_obs, same = driver.obs.tolist() == saved["obs"], matching()
-    Attributes(driver.env).write(unpacked(saved["wrappers"]))
+    Attributes(driver.env).write(
+        unpacked(saved["wrappers" if saved["hidden"] or not by_playing else "attributes"])
+    )
     driver.steps = step
     # Wrappers that keep statistics have shown the same state in another way.
     if same_length and (same_obs or ("inner" in same and "wrappers" not in same)):
@@ -99,7 +101,7 @@ def _play_again(driver: Driver, beginning: dict[str, Any], actions: list[int]) -
         with suppress(TypeError, ValueError):
             set_generator_state(driver.env.np_random, beginning["np_random"])
     if beginning["np_random"] or beginning["seed"] is not None:
-        driver.reset(beginning["seed"], keep_generators=True)
+        driver.reset(beginning["seed"])
     for action in actions:
         if driver.mask is not None and not driver.mask[action]:
             return False

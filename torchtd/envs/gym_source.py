@@ -11,7 +11,6 @@ from torchtd.envs.global_generators import restored_afterwards
 from torchtd.envs.gym_bridge import Driver, make_env
 from torchtd.envs.gym_spaces import Adapter
 from torchtd.envs.gym_state import layers
-from torchtd.errors import InputError
 
 _PILOT_STEPS, _PILOT_EPISODES, _PILOT = 5000, 50, 3
 
@@ -21,7 +20,9 @@ class GymSource:
 
     Attributes:
         registered_limit: the time limit that the id brings with it, or 0.
+        name: the id as it is registered, with its version.
         code: the environment's entry point, and the classes of it and its wrappers.
+        arguments: of its constructor, the registered ones included.
     """
 
     def __init__(self, env_id: str, kwargs: dict[str, Any]) -> None:
@@ -29,6 +30,7 @@ class GymSource:
         with restored_afterwards(), closing(self.make(None)) as env:
             self.adapter, spec = Adapter(env), env.unwrapped.spec
             self.registered_limit = (env.spec and env.spec.max_episode_steps) or 0
+            self.name, self.arguments = (spec.id, spec.kwargs) if spec else (env_id, kwargs)
             self.code = [spec and spec.entry_point, *map(type, layers(env).values())]
 
     def make(self, time_limit: int | None) -> gym.Env[Any, Any]:
@@ -37,21 +39,23 @@ class GymSource:
     @cached_property
     def exclusive(self) -> bool:
         """Whether only one can be open at a time, as with a device."""
-        with restored_afterwards(), closing(self.make(None)):
+        with closing(self._pilot(masks=False)):
             try:
-                self.make(None).close()
-            except InputError:
+                self._pilot(masks=False).close()
+            except Exception:  # Its constructor or its reset may raise anything.
                 return True
         return False
 
-    @cached_property
-    def mean_episode_length(self) -> float:
+    def mean_episode_length(self, masks: bool) -> float:
         """Under random actions, from a short trial. It is infinite if no episode ended."""
         rng, ends = np.random.default_rng(0), 0
-        with restored_afterwards(), closing(Driver(partial(self.make, 0), 0, _PILOT)) as driver:
+        with restored_afterwards(), closing(self._pilot(masks)) as driver:
             while driver.steps < _PILOT_STEPS and ends < _PILOT_EPISODES:
                 allowed = (
                     np.ones(self.adapter.spaces.num_actions) if driver.mask is None else driver.mask
                 )
                 ends += any(driver.step(int(rng.choice(np.flatnonzero(allowed))))[2:])
         return driver.steps / ends if ends else np.inf
+
+    def _pilot(self, masks: bool) -> Driver:
+        return Driver(partial(self.make, 0), 0, _PILOT, masks=masks)

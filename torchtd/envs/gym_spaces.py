@@ -59,12 +59,18 @@ class Adapter:
             raise InputError(f"the observation {brief(obs)} is not finite")
         return array
 
+    @property
+    def starts(self) -> Array:
+        """What each coordinate of a discrete observation counts from in the environment."""
+        return np.concatenate([np.ravel(part.start) for part, _ in _parts(self.space, None)])
+
     def allowed(self, mask: Any, must_allow: bool = True) -> Array:
         """An action mask as booleans. Where it may allow nothing, that reads as everything."""
         flags, count = np.ravel(mask), self.spaces.num_actions
         if flags.shape != (count,) or not ((flags == 0) | (flags == 1)).all():
             raise InputError(
-                f"the action mask {brief(mask)} is not a 0 or a 1 for each of the {count} actions"
+                f"the action mask {brief(mask)} is not a 0 or a 1 for each of the {count} actions "
+                "(action_mask=false, or env.action_mask=false in training, ignores masks)"
             )
         if must_allow and not flags.any():
             raise InputError("the action mask allows no action, though the episode goes on")
@@ -134,4 +140,4 @@ def mask_reader(env: Any) -> Callable[[Any, Any], Any]:
     if env.has_wrapper_attr("action_masks") and callable(env.get_wrapper_attr("action_masks")):
         method = env.get_wrapper_attr("action_masks")
         return lambda obs, info: method()
-    return lambda obs, info: info.get(MASK)
+    return lambda obs, info: info.get(MASK) if info else None

@@ -10,7 +10,7 @@ import logging
 import pickle
 import random
 from collections import OrderedDict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum
 from functools import partial
@@ -40,11 +40,19 @@ _REBUILDERS: dict[str, Any] = {x.__name__: x for x in (_array, deque, OrderedDic
 
 
 class _Writer(pickle.Pickler):
+    """Attributes:
+    arrays: those that were written, by the block of memory that each looks at.
+    """
+
+    arrays: dict[int, dict[int, Any]]
+
     def reducer_override(self, x: Any) -> Any:
         if type(x) in (np.ndarray, torch.Tensor) or isinstance(x, np.generic):
             tensor = isinstance(x, torch.Tensor)
             array = x.numpy(force=True) if tensor else np.asarray(x)
             kind = "tensor" if tensor else "scalar" if isinstance(x, np.generic) else "array"
+            if kind != "scalar":
+                self.arrays.setdefault(_block(x), {})[id(x)] = x
             if array.nbytes <= _LARGEST_ARRAY and array.dtype.kind in "biufcUS":
                 return _array, (array.dtype.str, array.shape, array.tobytes(), kind)
         elif any(x is known or type(x) is known for known in _REBUILDERS.values()):
@@ -59,10 +67,16 @@ class _Reader(pickle.Unpickler):
         return _REBUILDERS[name]
 
 
-def packed(plain: Any, keep_sharing: bool = True) -> bytes:
+def _block(array: Any) -> int:
+    while isinstance(array, np.ndarray) and array.base is not None:
+        array = array.base
+    return array.untyped_storage().data_ptr() if isinstance(array, torch.Tensor) else id(array)
+
+
+def packed(plain: Any, keep_sharing: bool = True, arrays: Any = None) -> bytes:
     """Without `keep_sharing` of one list between two places, equal values give equal bytes."""
     writer = _Writer(stream := io.BytesIO(), 5)
-    writer.fast = not keep_sharing
+    writer.fast, writer.arrays = not keep_sharing, {} if arrays is None else arrays
     writer.dump(plain)
     return stream.getvalue()
 
@@ -113,10 +127,14 @@ class Attributes:
         self.prints: dict[Path, bytes] = {}
         self.hidden: list[str] = []
         self._owners: dict[Path, Any] = {}
+        self._keys: dict[Path, Any] = {}
+        self._arrays: dict[int, dict[int, Any]] = {}
         self._generators: dict[Path, Any] = {}
         self._seen: dict[int, Path] = {id(x): (i,) for i, x in layers(env).items()}
         for name, layer in layers(env).items():
             self._enter((name,), layer)
+        if any(len(views) > 1 for views in self._arrays.values()):  # Copies would come apart.
+            self.hidden.append("arrays that share their memory")
 
     def changed_since(self, earlier: "Attributes") -> list[Path]:
         return [path for path, now in self.prints.items() if now != earlier.prints.get(path)]
@@ -135,14 +153,25 @@ class Attributes:
                     set_generator_state(self._generators[path], value)
             elif isinstance(owner, dict | list | deque):
                 if path in self.values:
-                    owner[path[-1]] = value  # type: ignore[index]
+                    owner[self._keys[path]] = value
             elif hasattr(owner, "__dict__"):
                 vars(owner)[path[-1]] = value
 
+    def reseed(self, seed: int) -> None:
+        """Start each generator on a stream of its own."""
+        for i, generator in enumerate(self._generators.values()):
+            if isinstance(generator, np.random.Generator):
+                fresh = type(generator.bit_generator)([seed, i])
+                generator.bit_generator.state = fresh.state
+            else:
+                generator.seed((seed + i) % 2**32)
+
     def _enter(self, path: Path, owner: Any) -> None:
         self._owners[path] = owner
-        for name, value in _members(owner):
+        for key, value in _members(owner):
+            name = key if type(key) in (str, int) else repr(key)
             if name != "_cached_spec":
+                self._keys[*path, name] = key
                 self._visit((*path, name), value)
 
     def _visit(self, path: Path, x: Any) -> None:
@@ -173,7 +202,7 @@ class Attributes:
             self.hidden.append(f"{path[-1]} ({type(x).__name__})")
 
     def _keep(self, path: Path, plain: Any) -> None:
-        self.prints[path], self.values[path] = packed(plain, keep_sharing=False), plain
+        self.prints[path], self.values[path] = packed(plain, False, self._arrays), plain
 
     def _label(self, path: Path, text: str) -> None:
         """For what can be compared, but not set."""
@@ -183,8 +212,7 @@ class Attributes:
 def _members(x: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(x, list | tuple | deque):
         return enumerate(x)
-    named: Mapping[Any, Any] = x if isinstance(x, dict) else vars(x)
-    return ((key if type(key) in (str, int) else repr(key), value) for key, value in named.items())
+    return iter((x if isinstance(x, dict) else vars(x)).items())
 
 
 def of_wrappers(values: dict[Path, Any]) -> dict[Path, Any]:

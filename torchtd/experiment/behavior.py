@@ -24,10 +24,10 @@ class Policies:
     """Builds b and π from a run's hyperparameters.
 
     Attributes:
-        prepare_env: makes a Gymnasium environment show what a trained target policy expects.
+        agent: the trained agent that is the target policy, if one is.
     """
 
-    prepare_env: Callable[[Any], None] | None = None
+    agent: Any = None
 
     def __init__(self, setting: Setting, problem: Problem, like: Tensor) -> None:
         self.setting, self.problem, self.like = setting, problem, like
@@ -43,6 +43,8 @@ class Policies:
         """The behaviour policy, and the target policy if it is another."""
 
         def target(raw: Tensor, q: Tensor) -> Tensor:
+            if self.agent:  # It chooses among the allowed actions, and the others are worth −∞.
+                return self.agent.policy(raw, q != -torch.inf).detach()
             return self.fixed_target(raw)
 
         if not self.problem.control:
@@ -80,6 +82,14 @@ class Policies:
         row = self.like.new_tensor(probabilities)
         return lambda raw: row.expand(len(raw), self.problem.spaces.num_actions)
 
+    def _on_given_numbers(self, function: FixedPolicy) -> FixedPolicy:
+        """We count discrete observations from 0. A user's function gets the environment's own."""
+        adapter = self.problem.adapter
+        if not (adapter and adapter.spaces.sizes and adapter.starts.any()):
+            return function
+        starts = torch.tensor(adapter.starts, device=self.like.device)
+        return lambda raw: function(raw + starts)
+
     def _given(self, policy: str | list[float] | None) -> FixedPolicy:
         """`env.policy`: probabilities, a run folder whose agent acts greedily, or a function."""
         count, low = self.problem.spaces.num_actions, self.problem.spaces.low
@@ -97,9 +107,9 @@ class Policies:
                 raise InputError(
                     f"The agent in {policy} did not learn to act on such observations."
                 )
-            function, self.prepare_env = agent.policy, agent.lend_statistics
+            function, self.agent = agent.policy, agent
         else:
-            function = locate("env.policy (not a folder)", policy)
+            function = self._on_given_numbers(locate("env.policy (not a folder)", policy))
 
         def fixed(raw: Tensor) -> Tensor:
             return function(raw).detach().to(self.like.dtype)

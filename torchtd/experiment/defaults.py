@@ -100,7 +100,7 @@ def _with_defaults(config: Config, defaults: list[Config]) -> Config:
 
 
 def _with_table_or_network(config: Config, stored: Config | None) -> Config:
-    """Settles `net=auto` and `optim=auto`. A key that only an MLP or Adam takes asks for them."""
+    """Settles `net=auto` and `optim=auto`. Giving a key of one option asks for that option."""
     if AUTO not in (config["net.name"], config["optim.name"]):
         return config
     table = config["env.name"] not in TASKS
@@ -109,17 +109,18 @@ def _with_table_or_network(config: Config, stored: Config | None) -> Config:
         table = sizes is not None and math.prod(sizes) <= _LARGEST_TABLE
     table &= config["features.name"] in (AUTO, "own", "tabular")
     table &= config["algo.normalize"] is not True
+    suits = table
     for group, simple, general in (("net", "linear", "mlp"), ("optim", "sgd", "adam")):
         if config[f"{group}.name"] == AUTO:
-            keys = option_keys(group, general)
-            if stored:
-                table = stored[f"{group}.name"] == simple
-            if table and not keys.keys() & {*config["given"]} - {f"{group}.name"}:
-                config = {key: value for key, value in config.items() if key not in keys}
-                config |= checked(option_keys(group, simple))
-            else:
-                config = config | {f"{group}.name": general}
-        table &= config["net.name"] == "linear"
+            name, given = f"{group}.name", config["given"]
+            keys = {x: option_keys(group, x).keys() - {name} for x in (simple, general)}
+            asked = [option for option in keys if keys[option] & {*given}]
+            if len(asked) > 1:
+                raise InputError(f"Keys of both {group}={simple} and {group}={general} are given.")
+            table = asked == [simple] if asked else stored[name] == simple if stored else table
+            chosen, other = (simple, general) if table else (general, simple)
+            config = {k: x for k, x in config.items() if k not in keys[other]} | {name: chosen}
+        table = suits and config["net.name"] == "linear"
     return config
 
 

@@ -6,6 +6,7 @@ A run is extended only while they are unchanged, so that no curve holds two prob
 import ast
 import hashlib
 import inspect
+import json
 import os
 import pkgutil
 import site
@@ -14,6 +15,7 @@ import sysconfig
 import textwrap
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
@@ -48,8 +50,13 @@ def _content(key: str, config: Config) -> Iterator[bytes]:
         if os.path.isfile(name):
             yield Path(name).read_bytes()
     elif key == "env.id":
-        parts = gym_source(config).code
-        yield from _Code().of(pkgutil.resolve_name(x) if isinstance(x, str) else x for x in parts)
+        source = gym_source(config)
+        parts = [pkgutil.resolve_name(x) if isinstance(x, str) else x for x in source.code]
+        if own := list(_Code().of(parts)):
+            yield from own
+            yield json.dumps(
+                source.arguments, default=lambda x: type(x).__name__, skipkeys=True
+            ).encode()
     elif key == "env.policy" and os.path.isdir(name):
         from torchtd.experiment.trained import load
 
@@ -90,11 +97,15 @@ class _Code:
         yield from self.of([value])
         yield from _numbers(value)
         if not (inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value)):
-            assignments = [x for x in _statements(module) if name in _names(x, ast.Store)]
-            for statement in assignments:
-                yield from self._tree(statement, module)
-            if not assignments and isinstance(value, int | float | str):  # Imported from elsewhere
-                yield repr(value).encode()
+            for statement in _statements(module):
+                if name in _names(statement, ast.Store):
+                    yield from self._tree(statement, module)
+            for x in (x for x in _statements(module) if isinstance(x, ast.ImportFrom)):
+                origin = resolve_name("." * x.level + (x.module or ""), module.__package__)
+                for alias in x.names:
+                    if alias.name == "*" or name == (alias.asname or alias.name):
+                        own = name if alias.name == "*" else alias.name
+                        yield from self.named(sys.modules.get(origin), own)
 
     def _tree(self, tree: ast.AST, module: Any) -> Iterator[bytes]:
         for node in ast.walk(tree):

@@ -130,6 +130,12 @@ class RunFolder:
             config = migration.config(config)
         return with_new_keys(config)
 
+    def read_config_of_work(self) -> Config | None:
+        """The same, unless the run left nothing to continue. Another may then take its place."""
+        config = self.read_config()
+        has_work = config and (self.read_results() or any(self.path.glob("checkpoint*.pt")))
+        return config if has_work else None
+
     def read_summary(self) -> dict[str, Any] | None:
         return self._read(SUMMARY, lambda path: json.loads(path.read_bytes()))
 
@@ -153,6 +159,11 @@ class RunFolder:
             weights = weights and migration.weights(weights, checkpoints)
         return weights
 
+    def upgrade_weights(self) -> None:
+        """Migrating them may need the checkpoints, so do it before those move on."""
+        if (weights := self.read_weights()) and weights["format"] < FORMAT:
+            self.write_tensors(WEIGHTS, weights | {"format": FORMAT})
+
     def _read_tensors(self, name: str, verify: bool) -> dict[str, Any] | None:
         def load(path: Path) -> Any:
             with zipfile.ZipFile(path) as archive:  # torch.load does not check the checksums.
@@ -166,7 +177,7 @@ class RunFolder:
 
     def require_same(self, config: Config) -> None:
         """Refuse a config that would not give the results of the run that is here."""
-        stored = self.read_config()
+        stored = self.read_config_of_work()
         if stored is None:
             return
         named = {digest: key for key, digest in DIGESTS.items()}

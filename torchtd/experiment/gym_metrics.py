@@ -12,8 +12,8 @@ from torchtd.engine import Runs
 from torchtd.envs import gym_saving
 from torchtd.envs.global_generators import restored_afterwards
 from torchtd.envs.gym_bridge import EVALUATION, Driver, stream_seed
+from torchtd.envs.gym_saving import Restored
 from torchtd.envs.gym_state import freeze_statistics
-from torchtd.errors import InputError
 from torchtd.exact.mdp import Array
 from torchtd.experiment.assembly import Assembly
 from torchtd.experiment.control_metrics import episode_cap, final_episodes
@@ -35,7 +35,7 @@ class _Evaluating(Meter):
 
     def __init__(self, assembly: Assembly, seeds: list[int], gym: GymRuns, width: int) -> None:
         self.assembly, self.seeds, self.gym, self.width = assembly, seeds, gym, width
-        self.readout, self.borrowing = Readout(assembly), False
+        self.readout, self.borrowing, self.warned = Readout(assembly), False, False
         self.drivers: list[Driver] = []
 
     def close(self) -> None:
@@ -47,12 +47,12 @@ class _Evaluating(Meter):
         """Environments that show what this run's own shows. If no second one can be opened, that
         one is lent, and then brought back to where it was by playing its episode again."""
         training = self.gym.drivers[run]
-        if training.built_at_random and len(self.seeds) > 1:
+        if training.built_at_random and self.drivers and self.drivers[0].origin != training.origin:
             self.close()
         while len(self.drivers) < self.width and not self.borrowing:
             try:
                 self.drivers.append(self.gym.driver(self.seeds[run]))
-            except InputError as error:
+            except Exception as error:  # Its constructor or its reset may raise anything.
                 if self.drivers:
                     self.width = len(self.drivers)
                     break
@@ -66,8 +66,13 @@ class _Evaluating(Meter):
                 gym_saving.imitate(driver, training)
                 freeze_statistics(driver.env)
             yield self.drivers or [training]
-        if saved:
-            self.gym.put_back(saved, runs, by_playing=True)
+        if saved and self.gym.put_back(saved, runs, by_playing=True) != [Restored.EXACTLY]:
+            if not self.warned:
+                log.warning(
+                    "The environment cannot be brought back exactly after an evaluation, so "
+                    "evaluating changes training. eval.episodes=0 turns it off."
+                )
+            self.warned = True
 
     def values(self, weights: Tree, drivers: list[Driver]) -> torch.Tensor:
         obs = torch.from_numpy(np.stack([driver.obs for driver in drivers]))

@@ -12,7 +12,7 @@ from torch import Tensor
 from torchtd.engine import Runs
 from torchtd.envs import gym_saving
 from torchtd.envs.global_generators import restored_afterwards
-from torchtd.envs.gym_bridge import TRAINING, Driver
+from torchtd.envs.gym_bridge import TRAINING, Driver, Origin
 from torchtd.envs.gym_saving import Restored
 from torchtd.experiment.problems import Problem
 from torchtd.trees import Tree, choose
@@ -25,15 +25,14 @@ class GymRuns:
 
     Attributes:
         masks: whether actions keep to the environment's masks.
+        origin: that of a trained policy which the runs evaluate, if there is one.
         begin: from the inputs to the state of the runs' sources at an episode's start.
     """
 
     begin: Callable[[Tree], Tree]
 
-    def __init__(
-        self, problem: Problem, like: Tensor, masks: bool, prepare: Callable[[Any], None] | None
-    ) -> None:
-        self.problem, self.like, self.masks, self.prepare = problem, like, masks, prepare
+    def __init__(self, problem: Problem, like: Tensor, masks: bool, origin: Origin | None) -> None:
+        self.problem, self.like, self.masks, self.origin = problem, like, masks, origin
         self.drivers: list[Driver] = []
 
     def blank(self, count: int) -> Tree:
@@ -54,7 +53,7 @@ class GymRuns:
         return self._onward_inputs()
 
     def driver(self, seed: int) -> Driver:
-        return Driver(self.problem.make_env, seed, TRAINING, masks=self.masks, prepare=self.prepare)
+        return Driver(self.problem.make_env, seed, TRAINING, masks=self.masks, origin=self.origin)
 
     def close(self) -> None:
         while self.drivers:

@@ -115,7 +115,7 @@ def mean_of(name: str, values: Array, axis: int) -> Array:
     """Over the entries that have a value. A diverged run's NaN makes it NaN."""
     with np.errstate(all="ignore"):
         if name not in RATIOS_OF_TOTALS:
-            return np.asarray(values.mean(axis, float))
+            return np.asarray(values.sum(axis, float) / values.shape[axis])
         counted = has_value(name, values)
         return np.asarray(values.sum(axis, float, where=counted) / counted.sum(axis))
 

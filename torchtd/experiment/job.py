@@ -69,7 +69,7 @@ def _compared(config: Config) -> tuple[Config, bool]:
     """The resolved config, and whether its folder holds that run, finished."""
     GYM_SOURCES.clear()
     folder = RunFolder(config["out"]) if config["out"] else None
-    stored = folder.read_config() if folder else None
+    stored = folder.read_config_of_work() if folder else None
     config = with_digests(resolve(config, stored))
     if not folder or not stored:
         return config, False
@@ -122,10 +122,12 @@ class Job:
         """`received` fills with the signals that ask the job to stop."""
         self.folder, self.received = folder, received
         self._check_checkpoints()
-        announce(self.settings, self.forecasts)
+        if not quiet:
+            announce(self.settings, self.forecasts)
         if len(self.chunks) > len(self.batches):
             log.info("Training in %d chunks, one after another.", len(self.chunks))
-        if stored := folder.read_config():
+        if stored := folder.read_config_of_work():
+            folder.upgrade_weights()
             log.info("Resuming from the checkpoint in %s.", folder.path)
         # The files of a finished budget stay as they are until the new one has finished too.
         self.extending = bool(stored and folder.read_results())

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from torchtd import losses, nets
+from torchtd.envs.global_generators import restored_afterwards
 from torchtd.errors import InputError
 from torchtd.exact import Chain
 from torchtd.exact.mdp import Array
@@ -36,7 +37,7 @@ def has_hidden_layer(setting: Setting, representation: Representation) -> bool:
     """Whether the value network offers its last hidden layer, for h to be a head on."""
     if setting["net.name"] != "custom":
         return setting["net.name"] in ("mlp", "conv")
-    with torch.random.fork_rng([]):
+    with restored_afterwards():
         return hasattr(representation.network(), "forward_with_hidden")
 
 

@@ -1,7 +1,7 @@
 """The runs of one batch of settings: built, advanced and measured together."""
 
 import copy
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
@@ -15,6 +15,7 @@ from torchtd.agents import training
 from torchtd.agents.source import Moment
 from torchtd.engine import Engine, Program, Runs, over_runs
 from torchtd.engine.runs import find_tables
+from torchtd.envs.global_generators import OwnGenerators, restored_afterwards
 from torchtd.errors import InputError, headline
 from torchtd.exact.mdp import Array
 from torchtd.experiment import methods
@@ -58,7 +59,7 @@ class Population:
         for each in (setting, *settings):
             check_suitable(each, self.problem)
         self.representation = Representation(setting, self.problem)
-        with torch.random.fork_rng([]):
+        with OwnGenerators(0):
             self.assembly = Assembly(setting, self.representation)
         self.like = self.assembly.like
         self.asked = _Asked(setting, self.like)
@@ -187,12 +188,9 @@ class Population:
     def _gym_runs(self) -> "GymRuns":
         from torchtd.experiment.gym_runs import GymRuns  # Importing Gymnasium takes a while.
 
-        return GymRuns(
-            self.problem,
-            self.like,
-            self.setting["env.action_mask"],
-            self.assembly.policies.prepare_env,
-        )
+        agent, gym = self.assembly.policies.agent, self.problem.gym
+        origin = agent.origin_in(gym.name) if agent and gym else None
+        return GymRuns(self.problem, self.like, self.setting["env.action_mask"], origin)
 
     def _try_one_run(self) -> int:
         """Show up a faulty network early, and estimate a run's memory."""
@@ -248,15 +246,17 @@ class Population:
     def _initial_weights(self, seeds: range) -> tuple[Tree, Tree]:
         """Each seed's tensors: those that training changes, and the rest."""
         each = []
-        with torch.random.fork_rng([]):
+        custom = self.setting["net.name"] == "custom"
+        with restored_afterwards():
             for seed in seeds[:1] if self.representation.starts_alike else seeds:
                 torch.default_generator.manual_seed(seed)
-                networks = methods.make_networks(self.setting, self.representation)
+                with OwnGenerators(seed) if custom else nullcontext():
+                    networks = methods.make_networks(self.setting, self.representation)
                 named = dict(networks.named_parameters()) | dict(networks.named_buffers())
                 stored = networks.state_dict().keys()
                 each.append({
                     name: x for name, x in named.items()
-                    if name in stored or self.setting["net.name"] == "custom"
+                    if name in stored or custom
                 })  # fmt: skip
         statistics = _STATISTICS if self.setting["algo.normalize"] else ()
         changing = {name for name, x in each[0].items() if x.requires_grad or name in statistics}

@@ -11,11 +11,11 @@ import numpy as np
 import polars as pl
 import torch
 
-from torchtd.envs.gym_bridge import Driver, make_env
+from torchtd.envs.gym_bridge import Driver, Origin, make_env
 from torchtd.envs.registered import ENVIRONMENTS, FiniteEnv, gym_id
 from torchtd.errors import InputError
 from torchtd.exact.mdp import Array
-from torchtd.experiment.keys import Number
+from torchtd.experiment.keys import Number, flag
 from torchtd.experiment.problems import locate
 from torchtd.experiment.trained import Agent, load
 from torchtd.offline.observations import to_rows
@@ -63,6 +63,7 @@ def record(
     behavior_epsilon: float = 0.0,
     time_limit: int | None = None,
     seed: int = 0,
+    action_mask: bool = True,
     kwargs: dict[str, Any] | None = None,
 ) -> pl.DataFrame:
     """A log that `evaluate` reads.
@@ -72,11 +73,13 @@ def record(
         behavior, target: functions of observations `[B, d]`, agents or run folders. A finite
             problem has its own; otherwise the behaviour is uniform and no target is recorded.
         time_limit: if left out, the environment's own, or else 1,000 steps.
+        action_mask: whether policies keep to the environment's action masks.
         kwargs: for `gymnasium.make`.
     """
     episodes = Number(1, whole=True)("episodes", episodes)
     time_limit = Number(1, whole=True, optional=True)("time_limit", time_limit)
     seed = Number(0, whole=True)("seed", seed)
+    flag("action_mask", action_mask)
     Number(0, 1)("behavior_epsilon", behavior_epsilon)
     make: Callable[..., Any] = partial(
         make_env, gym_id(env) if env in ENVIRONMENTS else env, **kwargs or {}
@@ -88,19 +91,22 @@ def record(
         if isinstance(inner := example.unwrapped, FiniteEnv):
             acting = acting or _by_state("behavior", inner.mdp.behavior, behavior_epsilon)
             judged = judged or _by_state("target", inner.mdp.target)
+        name = example.unwrapped.spec.id
 
-    def watched() -> gym.Env[Any, Any]:
-        made = make(limit)
-        for policy in (judged, acting):  # If both are agents, the one that acts has the last word.
-            if policy and isinstance(policy.source, Agent):
-                policy.source.lend_statistics(made)
-        return _Watched(made)
+    # All the copies are one environment: an agent's own, if one was trained in it.
+    agents = [x.source for x in (acting, judged) if x and isinstance(x.source, Agent)]
+    origin = next(filter(None, (agent.origin_in(name) for agent in agents)), Origin(seed))
+
+    def driver(i: int) -> Driver:
+        return Driver(
+            lambda: _Watched(make(limit)), seed, _RECORDING, i, masks=action_mask, origin=origin
+        )
 
     with ExitStack() as stack:
         drivers: list[Driver] = []
         for i in range(min(episodes, _SIDE_BY_SIDE)):
             try:
-                drivers.append(Driver(watched, seed, _RECORDING, i))
+                drivers.append(driver(i))
             except Exception:
                 if not drivers:
                     raise

@@ -170,6 +170,9 @@ class Representation:
             ) from error
         if not isinstance(network, nn.Module):
             raise InputError(f"{target} must give an nn.Module, not {type(network).__name__}.")
+        for layer in network.modules():  # As buffers, such tensors are each seed's own, and saved.
+            for name in [name for name, x in vars(layer).items() if isinstance(x, torch.Tensor)]:
+                layer.register_buffer(name, vars(layer).pop(name), persistent=False)
         if any(map(nn.parameter.is_lazy, network.parameters())):
             network(torch.zeros(2, *self.encoder.shape))
         if not any(p.requires_grad for p in network.parameters()):

@@ -102,7 +102,7 @@ class StepSizes:
             ends = chain.stationary @ chain.mean(chain.outcomes.terminal | chain.outcomes.truncated)
             mean = 1 / ends if ends else math.inf
         elif problem.gym and not problem.time_limit:
-            mean = problem.gym.mean_episode_length
+            mean = problem.gym.mean_episode_length(self.representation.setting["env.action_mask"])
         return min(_LONGEST_OVER_MEAN * mean, problem.time_limit or LONGEST_EPISODE)
 
     @cached_property

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torchtd.envs.global_generators import OwnGenerators
 from torchtd.errors import InputError, headline
 from torchtd.experiment.folder import PROBLEM, RunFolder
 from torchtd.experiment.problems import GYM_SOURCES, Problem, make_problem
@@ -15,6 +16,9 @@ from torchtd.experiment.representation import Representation
 from torchtd.experiment.settings import grid, seeds_of
 from torchtd.features import Lookup
 from torchtd.policies import greedy, masked
+
+if TYPE_CHECKING:
+    from torchtd.envs.gym_bridge import Origin
 
 
 class Agent(nn.Module):
@@ -29,6 +33,7 @@ class Agent(nn.Module):
 
     wrappers: bytes | None = None
     masks = False
+    seed = 0
 
     def __init__(self, problem: Problem, encoder: nn.Module, network: nn.Module) -> None:
         super().__init__()
@@ -46,26 +51,28 @@ class Agent(nn.Module):
         return greedy(masked(self(obs), action_mask))
 
     def environment(self, **kwargs: Any) -> Any:
-        """The Gymnasium environment as training left it. A wrapper that normalises observations
+        """The Gymnasium environment as training left it, with any layout that it drew.
+
+        A wrapper that normalises observations
         has the statistics that the agent learned with, and keeps them. `kwargs` go to
         `gymnasium.make`, as in `render_mode="human"`."""
         from torchtd.envs.gym_bridge import make_env
 
-        gym, limit = self.problem.gym, self.problem.time_limit or 0
-        if not gym:
+        gym = self.problem.gym
+        if not gym or not (origin := self.origin_in(gym.name)):
             raise InputError("This agent was not trained with env=gym.")
-        env = make_env(gym.env_id, limit, **gym.kwargs | kwargs)
-        self.lend_statistics(env)
+        with OwnGenerators(origin.seed):
+            env = make_env(gym.env_id, self.problem.time_limit or 0, **gym.kwargs | kwargs)
+        origin.lend_statistics(env)
         return env
 
-    def lend_statistics(self, env: Any) -> None:
-        """Give `env`'s wrappers what those of training learned, if it is the same environment."""
-        from torchtd.envs.gym_state import Attributes, freeze_statistics, unpacked
+    def origin_in(self, name: str) -> "Origin | None":
+        """How to make the environment of training again, if this is its registered id."""
+        from torchtd.envs.gym_bridge import TRAINING, Origin, stream_seed
 
-        spec, gym = env.unwrapped.spec, self.problem.gym
-        if self.wrappers and gym and spec and spec.id == gym.env_id.rpartition(":")[2]:
-            Attributes(env).write(unpacked(self.wrappers))
-            freeze_statistics(env)
+        if not self.problem.gym or self.problem.gym.name != name:
+            return None
+        return Origin(stream_seed(self.seed, TRAINING), self.wrappers)
 
     @torch.no_grad()
     def values(self, obs: Any) -> Tensor:
@@ -131,7 +138,7 @@ def load(folder: str | Path, setting: int = 0, seed: int | None = None) -> Agent
     GYM_SOURCES.clear()
     problem = make_problem(settings[setting])
     representation = Representation(settings[setting], problem)
-    with torch.random.fork_rng([]):
+    with OwnGenerators(0):
         network = representation.network()
     own = {name: w[seeds.index(seed)] for name, w in weights["settings"][setting].items()}
     tensors: dict[str, Tensor] = dict(network.named_parameters(remove_duplicate=False))
@@ -147,5 +154,5 @@ def load(folder: str | Path, setting: int = 0, seed: int | None = None) -> Agent
         encoder = Lookup(encoder.table.new_tensor(problem.features_of(seed)))
     agent = Agent(problem, encoder, network).eval()
     agent.wrappers = dict(zip(seeds, weights["wrappers"][setting], strict=False)).get(seed)
-    agent.masks = bool(config.get("env.action_mask"))
+    agent.masks, agent.seed = bool(config.get("env.action_mask")), seed
     return agent

@@ -53,7 +53,6 @@ def rerun(comparisons: list[Comparison], out: Path) -> None:
                 with_digests(result.config | {"env.file": config.get("env.file")})
             )
             config = {key: x for key, x in config.items() if key not in DIGESTS.values()}
-            config["given"] = list(config)
             if "engine" not in result.config["given"]:
                 config["engine"] = "auto"
             if result.summary["engine"] == "compiled":  # The same block needs no new code.
