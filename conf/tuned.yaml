@@ -113,6 +113,10 @@
   set: {algo.aux: tangent}
 - when: {net: spiral, optim: sgd, algo.rule: [gtd2, tdc, tdrc, proximal_gtd2]}
   set: {optim.lr: 1.0e-4, algo.aux_lr_ratio: 0.1}
+- when: {net: spiral, optim: sgd, algo.rule: [gtd2, proximal_gtd2], updates: sampled}
+  set: {optim.lr: 3.0e-5, algo.aux_lr_ratio: 1}
+- when: {net: spiral, optim: sgd, algo.emphasis: true, updates: sampled}
+  set: {optim.lr: 1.0e-5, algo.aux_lr_ratio: 0.1}
 - when: {net: spiral, optim: sgd, algo.rule: [gtd2, tdc], updates: expected}
   set: {optim.lr: 0.001}
 - when: {net: averager, optim: sgd}
