@@ -12,7 +12,7 @@ from hypothesis import settings
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from torchtd import train as command
-from torchtd.experiment.command_line import compose_training
+from torchtd.experiment.command_line import compose_training, tune_process
 from torchtd.experiment.defaults import resolve
 from torchtd.experiment.population import Population
 from torchtd.experiment.settings import flatten, grid
@@ -20,6 +20,7 @@ from torchtd.experiment.settings import flatten, grid
 settings.register_profile("quick", max_examples=15, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
+tune_process()
 
 
 @dataclass

@@ -19,7 +19,7 @@ WAYS = {
     "one step": f"algo=q_learning {CONTROL}",
     "on-policy, two seeds": f"algo=expected_sarsa {CONTROL} num_seeds=2",
     "traces": f"algo=sarsa algo.lam=0.1 {CONTROL}",
-    "n steps, by episodes": f"algo=q_learning algo.n=2 {CONTROL} steps=null episodes=30",
+    "n steps, by episodes": f"algo=q_learning algo.n=2 {CONTROL} steps=null episodes=30 engine=eager",
     "replay": f"algo=dqn {CONTROL} algo.learning_starts=0 algo.target_every=1 algo.batch_size=1 "
     "algo.replay=6 steps=100",
     "prediction": f"algo=td {TABLE} optim.lr=1 steps=9 eval_every=5",
@@ -39,7 +39,8 @@ def gym(name, **kwargs):
 @pytest.mark.parametrize("name", AWKWARD)
 def test_the_start_is_worth_two(train, name, way):
     """A locked door keeps its first value of 5, so it would show in any target that read it."""
-    result = train(f"{gym(name)} {WAYS[way]}")
+    compiled = (name, way) == ("Locked", "replay")
+    result = train(f"{gym(name)} {WAYS[way]} {'engine=compiled' if compiled else ''}")
     agent = torchtd.load(result.path)
     with agent.environment() as env:
         assert agent.values(env.reset()[0]).min().item() == pytest.approx(2, abs=0.01)

@@ -136,10 +136,11 @@ def test_another_compiler_libc_or_flag_has_an_entry_of_its_own(monkeypatch, tmp_
         lambda: monkeypatch.setenv("CXX", f"{tmp_path / 'c++'} -O0"),
         lambda: monkeypatch.setattr(platform, "libc_ver", lambda: ("musl", "1.2")),
         lambda: monkeypatch.setenv("TORCHINDUCTOR_CPP_ENABLE_UNSAFE_MATH_OPT_FLAG", "1"),
-        lambda: monkeypatch.setattr(config.cpp, "simdlen", 256),
     ]
     for change in changes:
         change()
+        assert Code().events == NEW
+    with config.patch({"cpp.simdlen": 256}):
         assert Code().events == NEW
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     assert Code().events == CACHED

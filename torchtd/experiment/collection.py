@@ -15,6 +15,7 @@ from torchtd.experiment.settings import Config, seeds_of
 from torchtd.trees import Tree, tree_map
 
 _NUMBERS_AT_ONCE = 2**22
+_SMALL_BYTES = 2**24
 
 
 class Collection:
@@ -32,6 +33,7 @@ class Collection:
         self.chunks = [chunk for chunk in chunks if (folder.path / chunk.checkpoint).exists()]
         self.positions = [chunk.positions(self.seeds) for chunk in self.chunks]
         self.by_run: dict[str, dict[str, Array]] = defaultdict(dict)
+        self._small: dict[str, dict[str, Any]] = {}
 
     def write_metrics(self, staged: bool = False) -> None:
         """As far as any chunk has come. What a run has not reached or does not have is NaN."""
@@ -97,7 +99,10 @@ class Collection:
         return History(self.points, self.config).restore(self._saved(chunk)["history"])
 
     def _saved(self, chunk: Chunk) -> dict[str, Any]:
-        """Mapped anew each time, so that what has been read leaves the memory again."""
-        saved = self.folder.read_checkpoint(chunk.checkpoint, verify=False)
+        """A large one is mapped anew each time, so that what has been read leaves the memory."""
+        saved = self._small.get(chunk.checkpoint)
+        saved = saved or self.folder.read_checkpoint(chunk.checkpoint, verify=False)
         assert saved
+        if (self.folder.path / chunk.checkpoint).stat().st_size * len(self.chunks) < _SMALL_BYTES:
+            self._small[chunk.checkpoint] = saved
         return saved
