@@ -19,7 +19,8 @@ WAYS = {
     "one step": f"algo=q_learning {CONTROL}",
     "on-policy, two seeds": f"algo=expected_sarsa {CONTROL} num_seeds=2",
     "traces": f"algo=sarsa algo.lam=0.1 {CONTROL}",
-    "n steps, by episodes": f"algo=q_learning algo.n=2 {CONTROL} steps=null episodes=30 engine=eager",
+    "n steps, by episodes": f"algo=q_learning algo.n=2 {CONTROL} steps=null episodes=30 "
+    "engine=eager",
     "replay": f"algo=dqn {CONTROL} algo.learning_starts=0 algo.target_every=1 algo.batch_size=1 "
     "algo.replay=6 steps=100",
     "prediction": f"algo=td {TABLE} optim.lr=1 steps=9 eval_every=5",
@@ -39,7 +40,7 @@ def gym(name, **kwargs):
 @pytest.mark.parametrize("name", AWKWARD)
 def test_the_start_is_worth_two(train, name, way):
     """A locked door keeps its first value of 5, so it would show in any target that read it."""
-    compiled = (name, way) == ("Locked", "replay")
+    compiled = (name, way) == ("Locked", "one step")
     result = train(f"{gym(name)} {WAYS[way]} {'engine=compiled' if compiled else ''}")
     agent = torchtd.load(result.path)
     with agent.environment() as env:

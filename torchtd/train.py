@@ -1,6 +1,7 @@
 """`python -m torchtd.train algo=tdc env=baird`"""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,7 @@ def help_text() -> str:
     return "\n".join(sections)
 
 
-def job(nested: dict[str, Any]) -> None:
+def job(arguments: list[str], nested: dict[str, Any]) -> None:
     from hydra.core.hydra_config import HydraConfig
     from omegaconf import OmegaConf
 
@@ -52,17 +53,16 @@ def job(nested: dict[str, Any]) -> None:
     from torchtd.experiment.settings import flatten
     from torchtd.experiment.signals import follow_sweep
 
-    hydra = HydraConfig.get()
-    config = flatten(with_given_keys(nested, list(hydra.overrides.task)))
-    sweeps = hydra.mode and hydra.mode.name == "MULTIRUN"
-    if sweeps:
+    hydra = HydraConfig.get() if is_sweep(arguments) else None
+    config = flatten(with_given_keys(nested, list(hydra.overrides.task) if hydra else arguments))
+    if hydra:
         follow_sweep()
         name = OmegaConf.create({"name": "${hydra_override_dirname:}"}).name
         config["out"] = str(Path(hydra.sweep.dir, folder_name(name)))
     try:
         print(closing_text(train(config)))
     except Interrupted as stop:
-        raise Interrupted(stop.signals, hydra.sweep.dir if sweeps else stop.out) from None
+        raise Interrupted(stop.signals, hydra.sweep.dir if hydra else stop.out) from None
 
 
 def main(arguments: list[str]) -> None:
@@ -71,12 +71,12 @@ def main(arguments: list[str]) -> None:
         return
     arguments = quote_training_paths(arguments)
     if not is_sweep(arguments):
-        run_hydra(CONF / "config.yaml", arguments, job)
+        run_hydra(CONF / "config.yaml", arguments, partial(job, arguments))
         return
     from torchtd.experiment.sweeps import sweeping
 
     with sweeping(arguments) as added:
-        run_hydra(CONF / "config.yaml", added + arguments, job)
+        run_hydra(CONF / "config.yaml", added + arguments, partial(job, arguments))
 
 
 if __name__ == "__main__":

@@ -107,8 +107,7 @@ def run_hydra(file: Path, arguments: list[str], job: Callable[[Any], None]) -> N
             raise InputError(f"{argument[:40]}… is nested more than {_MAX_DEPTH} levels deep.")
     failures: list[Exception] = []
 
-    @hydra.main(str(file.parent), file.stem)
-    def compose_and_run(config: DictConfig) -> None:
+    def run(config: DictConfig) -> None:
         show_log()
         try:
             job(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
@@ -124,7 +123,12 @@ def run_hydra(file: Path, arguments: list[str], job: Callable[[Any], None]) -> N
     argv, sys.argv = sys.argv, [sys.argv[0], *_NO_SIDE_EFFECTS, *overrides, *flags]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Makes Hydra raise its errors and not print them.
     try:
-        compose_and_run()
+        if flags or any("hydra" in override for override in overrides):
+            hydra.main(str(file.parent), file.stem)(run)()
+        else:  # Composing alone takes half the time of Hydra's whole application.
+            with hydra.initialize_config_dir(str(file.parent)):
+                config = hydra.compose(file.stem, overrides)
+            run(config)
         if failures:
             raise failures[0]
     except MissingConfigException as error:
