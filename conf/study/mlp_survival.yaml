@@ -22,7 +22,7 @@ problems:
       TD: algo=td
       TDC: algo=tdc
   CartPole:
-    keys: env=cartpole
+    keys: env=cartpole +preset=five_step steps=100000
     score: final
     methods:
       DQN: algo=dqn
