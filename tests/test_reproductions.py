@@ -93,7 +93,8 @@ def test_deep_control(train, report, env, target, judge):
 
 def test_minatar_breakout(train, report):
     result = train(
-        "algo=qrc env=gym env.id=MinAtar/Breakout-v1 net=conv steps=4e5 eval_every=25000"
+        "algo=qrc env=gym env.id=MinAtar/Breakout-v1 net=conv +preset=five_step steps=4e5 "
+        "eval_every=25000"
     )
     report("episode_return", result.metrics["episode_return"][0, 0].round(1))
     assert np.nanmax(result.metrics["episode_return"]) > 9

@@ -1,6 +1,6 @@
 # @package _global_
-# dqn, qc or qrc with 5-step returns that are not corrected for exploration. They learn sooner on
-# CartPole, Acrobot and Mountain Car, but their values are no longer the greedy policy's.
+# dqn, qc or qrc with 5-step returns that are not corrected for exploration. They often learn
+# sooner, but their values are no longer the greedy policy's.
 algo:
   n: 5
   cut: uncorrected
