@@ -10,7 +10,7 @@ from torchtd.experiment.settings import grid
 
 TD = ("td", "abtd", "htd", "retrace", "tree_backup", "vtrace")
 COUNTEREXAMPLES = {
-    "baird": (*TD,),
+    "baird": (*TD, "q_learning", "abq", "retrace_q", "tree_backup_q", "emphatic_q"),
     "w_to_2w": (*TD, "etd", "tdrc"),
     "tsitsiklis_van_roy": (*TD, "etd", "tdrc"),
     "spiral": (*TD, "etd", "differential_td"),
