@@ -26,3 +26,16 @@ def simulate(episodes, seed):
     log = dict(zip(names, map(np.concatenate, zip(*rows, strict=True)), strict=True))
     log["behavior_prob"] = np.full(len(log["obs"]), 0.5)
     return log | {f"target_prob_{a}": TARGET[log["obs"], a] for a in range(2)}
+
+
+def as_d4rl(log):
+    """A frame of steps as the arrays of a D4RL dataset."""
+    return {
+        "observations": log["obs"].to_numpy()[:, None],
+        "actions": log["action"].to_numpy()[:, None],
+        "rewards": log["reward"].to_numpy(),
+        "terminals": log["terminated"].to_numpy(),
+        "timeouts": np.zeros(len(log), bool),
+        "infos/action_log_probs": np.log(log["behavior_prob"].to_numpy()),
+        "target_prob": log.select("target_prob_0", "target_prob_1").to_numpy(),
+    }

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from logs import simulate
+from logs import as_d4rl, simulate
 
 from torchtd.errors import InputError
 from torchtd.offline import evaluate
@@ -179,20 +179,9 @@ def clean(log):
 
 
 def test_d4rl(log, clean, tmp_path):
-    arrays = {
-        "observations": log["obs"].to_numpy()[:, None],
-        "actions": log["action"].to_numpy()[:, None],
-        "rewards": log["reward"].to_numpy(),
-        "terminals": log["terminated"].to_numpy(),
-        "timeouts": np.zeros(len(log), bool),
-        "infos/action_log_probs": np.log(log["behavior_prob"].to_numpy()),
-        "target_prob": log.select("target_prob_0", "target_prob_1").to_numpy(),
-    }
+    arrays = as_d4rl(log)
     np.savez(tmp_path / "log.npz", **arrays)
     assert evaluate(arrays, 0.9) == evaluate(tmp_path / "log.npz", 0.9) == clean
-    with pytest.importorskip("h5py").File(tmp_path / "log.hdf5", "w") as file:
-        file.update(arrays | {"metadata/policy/weight": np.ones(3)})
-    assert evaluate(tmp_path / "log.hdf5", 0.9) == clean
 
 
 def test_rllib_with_a_batch_of_steps_in_each_line(log, clean, tmp_path):

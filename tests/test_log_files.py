@@ -13,7 +13,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from conftest import contents
-from logs import simulate
+from logs import as_d4rl, simulate
 from matplotlib.figure import Figure
 
 import torchtd
@@ -220,9 +220,10 @@ def test_other_encodings_are_named(read):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_minari_probabilities_come_from_infos_or_a_policy(tmp_path, monkeypatch):
+def test_minari_and_other_hdf5_files(tmp_path, monkeypatch):
     if sys.version_info >= (3, 15):
         pytest.importorskip("h5py", reason="h5py has no build for this Python")
+    import h5py
     import minari
     from minari.data_collector import EpisodeBuffer
 
@@ -247,6 +248,13 @@ def test_minari_probabilities_come_from_infos_or_a_policy(tmp_path, monkeypatch)
     assert evaluate(tmp_path / "without-v0", 0.9, target=leaning, **uniform) == expected
     with pytest.raises(InputError, match="no column 'behavior_prob'"):
         evaluate("minari:without-v0", 0.9, target=leaning)
+
+    ended = log.sort("episode", "step").with_columns(
+        terminated=pl.col("episode").is_last_distinct()
+    )
+    with h5py.File(tmp_path / "d4rl.hdf5", "w") as file:
+        file.update(as_d4rl(ended) | {"metadata/policy/weight": np.ones(3)})
+    assert evaluate(tmp_path / "d4rl.hdf5", 0.9) == evaluate(as_d4rl(ended), 0.9)
 
 
 def test_record_then_evaluate(tmp_path, monkeypatch, capsys):

@@ -12,12 +12,12 @@ import torch
 from conftest import Result, contents, logged_steps, wait_for
 from filelock import FileLock
 from numpy.testing import assert_allclose, assert_array_equal
+from recorded_weights import CASES, COMMON, recorded
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from test_engine import suited
 
 from torchtd.errors import InputError
 from torchtd.experiment import collection, folder
-from torchtd.experiment.command_line import options
+from torchtd.experiment.command_line import Interrupted
 from torchtd.experiment.population import Population
 
 TRAIN = [sys.executable, "-m", "torchtd.train"]
@@ -49,17 +49,18 @@ def kill_at_write(monkeypatch, number):
     monkeypatch.setattr(folder, "write_atomically", write)
 
 
-@pytest.mark.parametrize("algo", options("algo"))
-def test_every_algorithm_survives_a_kill(train, monkeypatch, tmp_path, algo):
-    words = f"algo={algo} {suited(algo)} steps=18 eval_every=6 num_seeds=2 eval.episodes=0"
-    if "acrobot" in words:
-        words += " net.hidden=[3] algo.learning_starts=2"
+@pytest.mark.parametrize("case", CASES)
+def test_every_algorithm_reaches_its_recorded_weights_and_survives_a_kill(
+    train, monkeypatch, tmp_path, case
+):
+    words = f"{case} {COMMON}"
     whole = train(words)
+    torch.testing.assert_close(whole.weights, recorded()[case], rtol=1e-10, atol=1e-13)
     with monkeypatch.context() as patch, pytest.raises(Killed):
         kill_at_write(patch, 10)
         train(f"{words} checkpoint_seconds=0", out=tmp_path / "killed")
     steps = torch.load(tmp_path / "killed/checkpoint.pt", weights_only=True)["runs"]["state"][0]
-    assert 0 < steps["step"][0] < 18
+    assert 0 < steps["step"][0] < 24
     assert_same(train(words, out=tmp_path / "killed"), whole)
 
 
@@ -225,6 +226,17 @@ def test_a_signal_saves_and_says_how_to_continue(train, monkeypatch, tmp_path, c
     assert Result(out).summary["status"] == "interrupted"
     assert Result(out).metrics["step"][1] == 10
     assert_same(train(words, out=out), train(words))
+
+
+def test_a_signal_while_the_results_are_put_in_place_still_stops(train, monkeypatch, tmp_path):
+    """Or a sweep would go on to its next job."""
+    usual = folder.RunFolder.publish
+    monkeypatch.setattr(
+        folder.RunFolder, "publish", lambda self: (signal.raise_signal(signal.SIGINT), usual(self))
+    )
+    with pytest.raises(Interrupted):
+        train("steps=2", out=tmp_path)
+    assert Result(tmp_path).summary["status"] == "finished"
 
 
 def test_a_hosts_handler_is_called_once_the_work_is_saved(train, monkeypatch, tmp_path):

@@ -1,10 +1,11 @@
 """Gymnasium's observations, actions and action masks, as torchtd holds them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import getitem
 from textwrap import shorten
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium import spaces as gs
 
@@ -30,20 +31,20 @@ class Adapter:
                 f"this environment has {kind} actions, {actions}, and torchtd needs Discrete ones"
             )
         self.first_action, count = int(actions.start), int(actions.n)
-        parts = _parts(self.space, None)
-        for part, _ in parts:
+        parts = [part for _, part in innermost(self.space)]
+        for part in parts:
             if not isinstance(part, gs.Box | gs.Discrete | gs.MultiDiscrete | gs.MultiBinary):
                 raise InputError(f"torchtd cannot read {type(part).__name__} observations")
-        if all(_is_discrete(part) for part, _ in parts):
-            sizes = [_sizes(part) for part, _ in parts]
+        if all(_is_discrete(part) for part in parts):
+            sizes = [_sizes(part) for part in parts]
             self.spaces = Spaces.discrete(count, tuple(np.concatenate(sizes).tolist()))
-            self.dtype: Any = np.result_type(*(part.dtype for part, _ in parts), np.int8)
+            self.dtype: Any = np.result_type(*(part.dtype for part in parts), np.int8)
         else:
             box: Any = self.space
             if not isinstance(box, gs.Box):
                 box = gs.flatten_space(box)
             low, high = np.atleast_1d(box.low), np.atleast_1d(box.high)
-            pixels = np.concatenate([_pixels(part) for part, _ in parts]).reshape(low.shape)
+            pixels = np.concatenate([_pixels(part) for part in parts]).reshape(low.shape)
             self.spaces, self._lengths = Spaces(count, low, high, None, pixels), low.squeeze().shape
             wide_unsigned = box.dtype.kind == "u" and box.dtype.itemsize > 1  # Torch lacks these.
             self.dtype = np.int64 if wide_unsigned else box.dtype
@@ -62,7 +63,7 @@ class Adapter:
     @property
     def starts(self) -> Array:
         """What each coordinate of a discrete observation counts from in the environment."""
-        return np.concatenate([np.ravel(part.start) for part, _ in _parts(self.space, None)])
+        return np.concatenate([np.ravel(part.start) for _, part in innermost(self.space)])
 
     def allowed(self, mask: Any, must_allow: bool = True) -> Array:
         """An action mask as booleans. Where it may allow nothing, that reads as everything."""
@@ -87,7 +88,8 @@ class Adapter:
             if array.squeeze().shape != self._lengths or (to_whole and (array % 1 != 0).any()):
                 raise ValueError(obs)
             return np.array(array, self.dtype).reshape(self.spaces.low.shape)
-        counts = [_counts(part, x) for part, x in _parts(self.space, obs) if _is_discrete(part)]
+        discrete = ((path, part) for path, part in innermost(self.space) if _is_discrete(part))
+        counts = [_counts(part, part_of(obs, path)) for path, part in discrete]
         flat = np.concatenate(counts) if self.spaces.sizes else gs.flatten(self.space, obs)
         return np.array(flat, self.dtype).reshape(self.spaces.low.shape)
 
@@ -120,12 +122,18 @@ def _pixels(space: Any) -> Array:
     return np.full(gs.flatdim(space), bool(is_image))
 
 
-def _parts(space: gym.Space[Any], obs: Any) -> list[tuple[Any, Any]]:
-    """The innermost spaces, each with its part of `obs` if there is one."""
-    if not isinstance(space, gs.Tuple | gs.Dict):
-        return [(space, obs)]
-    children = space.spaces.items() if isinstance(space, gs.Dict) else enumerate(space.spaces)
-    return [p for key, child in children for p in _parts(child, None if obs is None else obs[key])]
+def innermost(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """The spaces inside any dictionaries and tuples, each after the keys that lead to it."""
+    if isinstance(space, gs.Dict | gs.Tuple):
+        children = space.spaces.items() if isinstance(space, gs.Dict) else enumerate(space.spaces)
+        for key, child in children:
+            yield from innermost(child, (*path, key))
+    else:
+        yield path, space
+
+
+def part_of(obs: Any, path: tuple[Any, ...]) -> Any:
+    return reduce(getitem, path, obs)
 
 
 def mask_reader(env: Any) -> Callable[[Any, Any], Any]:

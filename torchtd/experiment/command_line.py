@@ -16,12 +16,12 @@ from pathlib import Path
 from typing import Any
 
 from torchtd.errors import InputError, unknown
+from torchtd.yaml_limits import MAX_DEPTH
 
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 """Inside the package when installed from a wheel, and beside it in a checkout."""
 
-_MAX_DEPTH = 20
 _NO_SIDE_EFFECTS = (
     "hydra.run.dir=.",
     "hydra.output_subdir=null",
@@ -103,8 +103,8 @@ def run_hydra(file: Path, arguments: list[str], job: Callable[[Any], None]) -> N
 
     for argument in arguments:
         depths = accumulate((x in "[{(") - (x in "]})") for x in argument)
-        if max(depths, default=0) > _MAX_DEPTH:
-            raise InputError(f"{argument[:40]}… is nested more than {_MAX_DEPTH} levels deep.")
+        if max(depths, default=0) > MAX_DEPTH:
+            raise InputError(f"{argument[:40]}… is nested more than {MAX_DEPTH} levels deep.")
     failures: list[Exception] = []
 
     def run(config: DictConfig) -> None:

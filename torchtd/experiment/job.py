@@ -148,6 +148,7 @@ class Job:
             raise
         with signals.noting(received):
             folder.publish()
+        self._stop_if_asked()
 
     def _check_checkpoints(self) -> None:
         least = 0

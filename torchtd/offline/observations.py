@@ -10,35 +10,20 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as gs
 
+from torchtd.envs.gym_spaces import innermost, part_of
 from torchtd.errors import InputError
 from torchtd.exact.mdp import Array
 
 
-def _parts(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """The innermost spaces, each with the keys that lead to it."""
-    if isinstance(space, gs.Dict | gs.Tuple):
-        children = space.spaces.items() if isinstance(space, gs.Dict) else enumerate(space.spaces)
-        for key, child in children:
-            yield from _parts(child, (*path, key))
-    else:
-        yield path, space
-
-
 def field_names(space: Any) -> list[str]:
     """The entries of a dictionary observation in order, as `outer` and `outer/inner`."""
-    paths = (path[:depth] for path, _ in _parts(space) for depth in range(1, len(path) + 1))
+    paths = (path[:depth] for path, _ in innermost(space) for depth in range(1, len(path) + 1))
     return list(dict.fromkeys("/".join(map(str, path)) for path in paths))
 
 
 def to_rows(space: Any, obs: Any, count: int = 1) -> Array:
     """`[count, numbers]`, from one observation, or from one whose parts each have `count` rows."""
-    blocks = []
-    for path, _ in _parts(space):
-        part = obs
-        for key in path:
-            part = part[key]
-        blocks.append(np.reshape(part, (count, -1)))
-    return np.hstack(blocks)
+    return np.hstack([np.reshape(part_of(obs, path), (count, -1)) for path, _ in innermost(space)])
 
 
 def from_rows(space: Any, rows: Array) -> list[Any]:
@@ -47,7 +32,7 @@ def from_rows(space: Any, rows: Array) -> list[Any]:
     Rows with their discrete parts one-hot, as RLlib and Gymnasium's `flatten` write them, are
     told apart by their length.
     """
-    sizes = [int(np.prod(part.shape)) for _, part in _parts(space)]
+    sizes = [int(np.prod(part.shape)) for _, part in innermost(space)]
     if rows.shape[1] == sum(sizes):
         return _rebuilt(space, iter(np.split(rows, np.cumsum(sizes)[:-1], axis=1)))
     if rows.shape[1] == gs.flatdim(space):
