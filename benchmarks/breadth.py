@@ -10,11 +10,14 @@ import time
 
 import torch
 
-from torchtd.engine import Engine, available_cores
-from torchtd.experiment.command_line import compose_training, options, tune_process
-from torchtd.experiment.defaults import resolve
+from torchtd.config.composing import compose_training
+from torchtd.config.files import options
+from torchtd.config.grid import grid
+from torchtd.defaults.resolving import resolve
+from torchtd.engine import Engine
 from torchtd.experiment.population import Population
-from torchtd.experiment.settings import flatten, grid
+from torchtd.experiment.process import tune_process
+from torchtd.resources import available_cores
 
 SECONDS = 0.3
 DEEP = ("dqn", "qc", "qrc", "qrc_lambda")
@@ -22,7 +25,7 @@ DEEP = ("dqn", "qc", "qrc", "qrc_lambda")
 
 def problems(algo):
     """A narrow and a wide problem that suit the algorithm."""
-    config = flatten(compose_training([f"algo={algo}"]))
+    config = compose_training([f"algo={algo}"])
     if algo in DEEP:
         task = "env=cartpole eval.episodes=0" + " algo.replay=500" * (algo != "qrc_lambda")
         return f"{task} net.hidden=[16]", f"{task} net.hidden=[256,256]"
@@ -39,7 +42,7 @@ def problems(algo):
 
 def rate(words):
     torch.set_num_threads(1)
-    population = Population(grid(resolve(flatten(compose_training(words.split())))))
+    population = Population(grid(resolve(compose_training(words.split()))))
     population.start(Engine(compiled=True), None)
     if not population.runs.engine.compiled:
         return "eager"

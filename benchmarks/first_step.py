@@ -3,7 +3,7 @@
 import os
 import runpy
 
-from torchtd.experiment.command_line import tune_process
+from torchtd.experiment.process import tune_process
 
 tune_process()  # As the command does before it imports torch.
 

@@ -1,5 +1,5 @@
-# Every key of `python -m torchtd.train`. The group files change a few each, and tuned.yaml
-# fills in those that are `auto`.
+# The trainer's keys. The group files change a few each, and tuned.yaml fills in those that are
+# `auto`. A part, such as a rule or an optimizer, has keys of its own too, which --help lists.
 defaults:
   - _self_
   - features: null
@@ -12,9 +12,10 @@ steps: auto               # environment steps per run
 episodes: null            # a budget in episodes instead; eval_every then counts episodes
 eval_every: auto          # metrics are taken at 0, every so often, and at the end
 eval_per_decade: null     # or at this many points for each power of ten, for a logarithmic axis
-metrics: null             # the metrics to keep, as in [rmspbe]; by default all
+metrics: null             # the metrics to keep, as in [rmspbe,package.Class]; by default all built-in ones
 seed: 0                   # runs use seed ... seed + num_seeds - 1
 num_seeds: 1
+num_envs: 1               # environments that feed each run; keys in steps count over all of them
 updates: sampled          # or expected: one sweep of the exact expected update per step
 device: auto              # cpu or cuda; auto takes a GPU for many deep runs
 dtype: auto               # float32, or float64 (the default for expected updates)
@@ -46,13 +47,9 @@ algo:
   differential: false     # measure rewards from their learned average
   reward_lr_ratio: auto   # that average's step size over optim.lr
   # Which way to move
-  rule: semi_gradient     # or residual, naive_residual, gtd2, tdc, tdrc, htd, proximal_gtd2,
-                          # streaming_tdrc, lstd, ordinary_sampling, weighted_sampling
-  error: squared          # or absolute, huber; for the semi-gradient rule
+  rule: semi_gradient     # a built-in rule's name (see --help), or package.Class
   aux: auto               # h: a head on the last hidden layer, a network, or the tangent ∇v·h
   aux_lr_ratio: auto      # η: h's step size over optim.lr
-  beta: 1.0               # TDRC's regularisation of h
-  rho_on_aux: false       # weight all of h's update by ρ, as the book does
   curvature: true         # with aux=tangent, keep the Hessian term
   # How much a sample counts
   cut: importance         # the off-policy correction of traces and n-step returns; or retrace,
@@ -61,10 +58,6 @@ algo:
   emphasis: false
   emphasis_beta: null     # the follow-on trace's decay, if not γ
   interest: null          # a number per state, or package.function of a batch of observations
-  # For the two sampling rules
-  first_visit: true       # or count every visit
-  per_decision: false     # weight each reward by the ratios up to it alone
-  horizon: 16             # ... for this many rewards; later ones take the whole episode's ratio
   # Less variance
   average: false          # report the mean of the weights (Polyak-Ruppert)
   average_from: 0         # ... since this step
@@ -89,22 +82,19 @@ algo:
 
 env:
   name: ???
-  gamma: auto
-  time_limit: null        # in control, truncate episodes after this many steps
+  gamma: auto             # the problem's own
+  time_limit: auto        # truncate episodes after this many steps; 0 or null for no limit
+  policy: null            # to predict without a model: probabilities, a run folder or package.function
 
 features:
   name: auto              # set by the features= group
-  tilings: 8
-  tiles: auto             # per coordinate, in each tiling
-  order: auto             # of Fourier features
-  bins: 10                # per coordinate, for aggregation
   low: null               # the bounds that features cover, if not the environment's
   high: null
-  nested_pixels: true     # with `own`, divide pixels by 255 inside a Dict or Tuple too
+  sparse: auto            # give binary features to a linear network as indices, if the rule allows
 
-optim:                    # the group files add each optimizer's own options
+optim:
   name: ???
   lr: auto                # used as given
   decay_steps: auto       # if not 0, the step size changes linearly over this many steps
   decay_to: auto          # ... to this share of lr
-  weight_decay: 0
+  clip_norm: null         # an upper bound on the norm of the whole gradient

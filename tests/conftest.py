@@ -12,10 +12,11 @@ from hypothesis import settings
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from torchtd import train as command
-from torchtd.experiment.command_line import compose_training, tune_process
-from torchtd.experiment.defaults import resolve
+from torchtd.config.composing import compose_training
+from torchtd.config.grid import grid
+from torchtd.defaults.resolving import resolve
 from torchtd.experiment.population import Population
-from torchtd.experiment.settings import flatten, grid
+from torchtd.experiment.process import tune_process
 
 settings.register_profile("quick", max_examples=15, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -92,7 +93,7 @@ def population():
     """The runs that a command would train, built but not started."""
 
     def build(words):
-        return Population(grid(resolve(flatten(compose_training(words.split())))))
+        return Population(grid(resolve(compose_training(words.split()))))
 
     return build
 

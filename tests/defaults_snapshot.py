@@ -3,25 +3,25 @@
 from functools import cache
 from pathlib import Path
 
+from torchtd.config.composing import compose_training
+from torchtd.config.files import document, options
+from torchtd.config.flat import label
+from torchtd.defaults.resolving import resolve
 from torchtd.errors import InputError
-from torchtd.experiment.command_line import compose_training, options
-from torchtd.experiment.config_files import document
-from torchtd.experiment.defaults import resolve
-from torchtd.experiment.settings import flatten, label
 
 FILE = Path(__file__).with_name("defaults.txt")
 CORRIDOR = Path(__file__).parents[1] / "examples/corridor.yaml"
-PROBLEMS = {name: f"env={name}" for name in options("env") if name != "gym"} | {
+PROBLEMS = {name: f"env={name}" for name in options("env") if name not in ("gym", "custom")} | {
     "file": f"env=file env.file={CORRIDOR}",
     "CartPole-v1": "env=gym env.id=CartPole-v1",
     "FrozenLake-v1": "env=gym env.id=FrozenLake-v1",
 }
-LEFT_OUT = ("algo.name", "env.name", "env.id", "env.file", "workers", "given")
+LEFT_OUT = ("algo.name", "env.name", "env.id", "env.file", "workers", "given", "listed", "batched")
 
 
 @cache
 def composed(words):
-    return flatten(compose_training([*words.split(), "device=cpu"]))
+    return compose_training([*words.split(), "device=cpu"])
 
 
 def joined(algo, problem):

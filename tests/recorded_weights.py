@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from torchtd import train
-from torchtd.experiment.command_line import options
+from torchtd.config.files import options
 
 FILE = Path(__file__).with_name("recorded_weights.pt")
 COMMON = "steps=24 eval_every=12 num_seeds=2 dtype=float64 engine=eager"

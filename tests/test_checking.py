@@ -12,16 +12,15 @@ import pytest
 import torch
 from torch import nn
 
-from torchtd.agents import learners
+from torchtd.agents import descending
 from torchtd.agents.finite_sources import Sampled
-from torchtd.agents.optimizer import Optimizer
 from torchtd.agents.replay import Replay
 from torchtd.agents.worlds import External, Simulated
 from torchtd.engine import Engine, Program, Runs
 from torchtd.engine.native import loop
 from torchtd.engine.program import overwrite
 from torchtd.errors import InputError
-from torchtd.trees import tree_map
+from torchtd.optim.stock import PureOptimizer
 
 COMPILED = Engine(compiled=True)
 DQN = (
@@ -69,8 +68,8 @@ def miscompile(monkeypatch):
     return install
 
 
-def longer_step(usual, self, weights, gradients, state, lr):
-    return usual(self, weights, gradients, state, tree_map(lambda x: 1.01 * x, lr))
+def longer_step(usual, self, make, step, state):
+    return usual(self, make, replace(step, sizes=[1.01 * x for x in step.sizes]), state)
 
 
 def no_replayed_reward(usual, *args):
@@ -79,7 +78,7 @@ def no_replayed_reward(usual, *args):
 
 
 def no_target_copy(usual, due, new, old):
-    copies = all(name.startswith("target_network.") for name in old)
+    copies = new and all(name.startswith("target_network.") for name in old)
     return old if copies else usual(due, new, old)
 
 
@@ -103,16 +102,16 @@ def no_stopping(usual, self, *args):
 
 
 FAULTS = {
-    "update": (DQN, Optimizer, "step", longer_step),
+    "update": (DQN, PureOptimizer, "step", longer_step),
     "replay": (DQN, Replay, "sample", no_replayed_reward),
-    "target copy": (f"{DQN} algo.target_every=100000", learners, "choose", no_target_copy),
+    "target copy": (f"{DQN} algo.target_every=100000", descending, "choose", no_target_copy),
     "termination": (SARSA, Simulated, "step", no_termination),
     "time limit": (SARSA, Simulated, "step", no_truncation),
     "Gymnasium's termination": (FROZEN_LAKE, External, "step", no_termination),
     "rare reward": ("algo=td env=collision", Sampled, "step", no_reward),
     "last episode": ("algo=td env=random_walk episodes=9", Program, "advance", no_stopping),
     # This run's weights and step size are 0, but the same code would serve other runs.
-    "idle update": ("algo=td env=random_walk optim.lr=0", Optimizer, "step", longer_step),
+    "idle update": ("algo=td env=random_walk optim.lr=0", PureOptimizer, "step", longer_step),
 }
 
 
@@ -130,7 +129,7 @@ def test_a_fault_that_a_runs_first_steps_would_hide_is_found(
 
 @pytest.mark.long
 def test_machine_code_that_is_wrong_only_after_the_warm_up_is_refused(population, miscompile):
-    miscompile(Optimizer, "step", longer_step)
+    miscompile(PureOptimizer, "step", longer_step)
     with pytest.raises(InputError, match="first steps, learner/weights/value"):
         population(DQN).start(replace(COMPILED, required=True), None)
 
@@ -175,7 +174,7 @@ def test_a_tie_that_the_loops_break_differently_is_no_mismatch(
         each.advance(20, 20)
     assert not torch.allclose(*(x.runs.read("source", "world", "at") for x in (tied, eager)))
 
-    miscompile(Optimizer, "step", longer_step)  # The ties must not excuse everything.
+    miscompile(PureOptimizer, "step", longer_step)  # The ties must not excuse everything.
     with pytest.raises(InputError, match="disagrees"):
         population(words).start(replace(COMPILED, required=True), None)
 

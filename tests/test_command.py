@@ -16,8 +16,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import torchtd
 from torchtd import train as command
+from torchtd.config.files import options
 from torchtd.errors import InputError
-from torchtd.experiment.command_line import options
 from torchtd.nets import MLP
 
 TRAIN = [sys.executable, "-m", "torchtd.train"]
@@ -40,7 +40,7 @@ def test_the_run_folder(train):
     metrics, summary = result.metrics, result.summary
     assert metrics.pop("step").tolist() == [0, 10, 20, 25]
     assert {x.shape for x in metrics.values()} == {(2, 3, 4)}
-    assert (summary["format"], summary["status"], summary["engine"]) == (2, "finished", "eager")
+    assert (summary["format"], summary["status"], summary["engine"]) == (3, "finished", "eager")
     second, errors = summary["settings"][1], metrics["rmsve"][1].astype(float)
     assert second["params"] == {"optim.lr": 0.02}
     for kind, values in (("final", errors[:, -1]), ("average", errors.mean(1))):
@@ -112,7 +112,7 @@ def test_a_tuned_step_size_belongs_to_its_optimizer(population):
         ("algo=differential_td env.gamma=0.9", "do not discount"),
         ("algo=differential_td algo.lam=1", "must be below 1"),
         ("algo=differential_sarsa env=gym env.id=CartPole-v1", "continuing task"),
-        ("algo=mc_weighted env=boyan net=mlp", "tabular by nature"),
+        ("algo=mc_weighted env=boyan net=mlp", "linear by nature"),
         ("algo=mc_ordinary env=baird", "episodes terminate"),
         ("algo=rg env=cartpole", "second successor"),
         ("algo=rg algo.lam=0.5", "no form with eligibility traces"),
@@ -130,11 +130,11 @@ def test_a_tuned_step_size_belongs_to_its_optimizer(population):
         ("algo=td net=averager optim.lr=0.5", "up to 0.1429"),
         ("net=spiral", "belongs to env=spiral"),
         ("algo=sarsa env=maze updates=expected", "finite prediction problem"),
-        ("optim.nesterov=true", "needs optim.momentum"),
+        ("optim.nesterov=true", "requires a momentum"),
         ("algo=dqn env=cartpole net=conv", "images"),
         ("net=custom", "needs net._target_"),
         ("net=custom net._target_=nowhere.Net", "Cannot import"),
-        ("net=custom net._target_=torch.nn.ReLU", "obs_shape"),
+        ("net=custom net._target_=torch.nn.ReLU", "no parameters"),
         ("net=custom net._target_=networks.too_wide", r"must return \[1\] or \[1, 1\]"),
         ("env=file env.file=absent.yaml", "Cannot read the MDP file"),
         ("env=gym env.id=CartPole-v9", "Cannot make the environment"),

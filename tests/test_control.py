@@ -1,7 +1,5 @@
 """Replay, sparse updates, acting and features."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -12,7 +10,6 @@ from numpy.testing import assert_allclose
 from torchtd import Transition
 from torchtd.agents.replay import Replay
 from torchtd.agents.source import Moment
-from torchtd.experiment.assembly import Assembly
 from torchtd.features import Aggregation, Dense, Fourier, Tiles
 from torchtd.losses import NStep, SemiGradient
 from torchtd.nets import Conv, Linear
@@ -65,20 +62,20 @@ def test_every_replayed_window_is_a_stretch_of_one_episode(ends, capacity):
         "q_learning algo.n=3 algo.replay=20 algo.batch_size=4",
     ],
 )
-def test_updating_active_rows_is_the_dense_update(train, population, monkeypatch, method):
+def test_updating_active_rows_is_the_dense_update(train, population, method):
     """The car moves so slowly that S and S′ share most of their tiles."""
     words = f"algo={method} env=mountain_car steps=60 eval.episodes=0 dtype=float64 num_seeds=2"
-    assert population(words).learner.sparse
-    sparse, build = train(words), Assembly._learner
-    monkeypatch.setattr(Assembly, "_learner", lambda *args: replace(build(*args), sparse=False))
-    assert_allclose(sparse.weights[0]["weight"], train(words).weights[0]["weight"], atol=1e-12)
+    assert population(words).assembly.sparse
+    sparse, dense = train(words), train(f"{words} features.sparse=false")
+    assert not population(f"{words} features.sparse=false").assembly.sparse
+    assert_allclose(sparse.weights[0]["weight"].mT, dense.weights[0]["weight"], atol=1e-12)
 
 
 @pytest.mark.parametrize(
     "words", ["algo.lam=0.5", "optim=adam", "optim.momentum=0.5", "algo.rule=tdrc"]
 )
 def test_updates_are_dense_where_sparse_ones_would_be_wrong(population, words):
-    assert not population(f"algo=q_learning env=mountain_car {words}").learner.sparse
+    assert not population(f"algo=q_learning env=mountain_car {words}").assembly.sparse
 
 
 def test_ratios_describe_the_draw_and_epsilon_follows_its_schedule(population):

@@ -5,10 +5,10 @@ import torch
 import yaml
 from defaults_snapshot import FILE, PROBLEMS, composed, joined, lines
 
+from torchtd.config.files import options
+from torchtd.defaults.resolving import resolve
 from torchtd.engine import Engine
 from torchtd.errors import InputError
-from torchtd.experiment.command_line import options
-from torchtd.experiment.defaults import resolve
 from torchtd.nets import Normalized
 
 

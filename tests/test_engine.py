@@ -11,15 +11,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import torchtd
-from torchtd.agents.optimizer import OPTIMIZERS, Optimizer
 from torchtd.engine import Engine, Program, Runs
-from torchtd.engine.native import toolchain, tracing
-from torchtd.engine.program import commit
+from torchtd.engine.native import toolchain
 from torchtd.engine.streams import threefry, uniforms
 from torchtd.envs.sampling import Categorical
 from torchtd.errors import InputError
-from torchtd.experiment.command_line import options
-from torchtd.trees import Write
 
 
 @pytest.mark.parametrize(
@@ -61,34 +57,6 @@ def test_categorical_draws_have_the_given_probabilities(sizes, seed):
         assert_allclose(
             np.bincount(entries, minlength=len(prob)) / 2000, prob * (group == g), atol=1e-3
         )
-
-
-@pytest.mark.parametrize(
-    ("name", "extra"),
-    [
-        ("sgd", {}),
-        ("sgd", {"momentum": 0.9, "nesterov": True, "weight_decay": 0.1}),
-        ("sgd", {"momentum": 0.9, "dampening": 0.3}),
-        ("adam", {"amsgrad": True, "weight_decay": 0.1, "betas": (0.5, 0.6)}),
-        ("adam", {"weight_decay": 0.1, "decoupled_weight_decay": True}),
-        ("adagrad", {"lr_decay": 0.1, "initial_accumulator_value": 0.5, "weight_decay": 0.1}),
-        ("rmsprop", {}),
-        ("rmsprop", {"centered": True, "momentum": 0.5, "weight_decay": 0.1}),
-    ],
-)
-@pytest.mark.filterwarnings("error")
-def test_a_batch_of_optimizers_steps_as_the_stock_ones_do(float64, name, extra):
-    ours, lrs = Optimizer(name, **extra), torch.tensor([0.01, 0.3])
-    weights = {"w": torch.randn(2, 3)}
-    plain = [w.clone() for w in weights["w"]]
-    stock = [OPTIMIZERS[name]([w], lr=lr.item(), **extra) for w, lr in zip(plain, lrs, strict=True)]
-    state = torch.func.vmap(ours.initial_state)(weights)
-    for gradients in torch.randn(6, 2, 3):
-        weights, state = torch.func.vmap(ours.step)(weights, {"w": gradients}, state, {"w": lrs})
-        for w, gradient, optimizer in zip(plain, gradients, stock, strict=True):
-            w.grad = gradient
-            optimizer.step()
-        assert_allclose(weights["w"], torch.stack(plain), atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -174,29 +142,6 @@ def test_compiled_code_is_reused_until_the_graph_changes(population, monkeypatch
     monkeypatch.setattr(torch.nn.Tanh, "forward", lambda self, x: x.sin())
     assert not is_compiled("steps=10")
     assert "Training eagerly, as no C++ compiler was found." in caplog.text
-
-
-def suited(algo):
-    if algo.startswith("differential"):
-        return "env=access_control"
-    return "env=random_walk" if algo not in ("dqn", "qrc", "qrc_lambda") else "env=acrobot"
-
-
-@pytest.mark.parametrize("algo", options("algo"))
-def test_every_algorithm_traces_to_the_step_it_takes_eagerly(population, algo):
-    """The traced graph is what gets compiled. `make reproduce` compiles each one too."""
-    linear = algo in ("lstd", "wis_gtd", "mc_ordinary", "mc_weighted")
-    many = population(
-        f"algo={algo} {suited(algo)} num_seeds=2 {'' if linear else 'net=mlp net.hidden=[3]'}"
-    )
-    many.start(Engine(), None)
-    step, (flat,) = many.runs._step, many.runs._blocks
-    graph, constants = tracing.trace(step, flat)
-    for _ in range(4):
-        eager = step(flat)
-        for ours, theirs in zip(graph(*flat, *constants), eager, strict=True):
-            torch.testing.assert_close(ours, tuple(theirs) if isinstance(theirs, Write) else theirs)
-        flat = [*map(commit, flat, eager), *flat[step.num_state :]]
 
 
 @pytest.mark.parametrize("network", ["Branching", "dropout"])

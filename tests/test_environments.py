@@ -13,7 +13,6 @@ from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose, assert_array_equal
 
 import torchtd
-from torchtd.envs.catalog import TASKS
 from torchtd.envs.finite_control import cliff_walking
 from torchtd.envs.gym_bridge import TRAINING, Driver, make_env
 from torchtd.envs.registered import ENVIRONMENTS, gym_id
@@ -30,7 +29,11 @@ TWO_STEPS = "env=gym env.id=environments:TwoSteps-v0 net=linear optim=sgd eval.e
     ],
 )
 def test_tasks_follow_gymnasium_step_for_step(name, env_id, push):
-    task, env, rng = TASKS[name](), gym.make(env_id).unwrapped, np.random.default_rng(0)
+    task, env, rng = (
+        gym.make(gym_id(name)).unwrapped.task,
+        gym.make(env_id).unwrapped,
+        np.random.default_rng(0),
+    )
     obs, ends = env.reset(seed=0)[0], 0
     for _ in range(800):
         state = torch.tensor(np.array(env.state, float))

@@ -5,17 +5,17 @@ from functools import partial
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from test_engine import suited
+from recorded_weights import suited
 
-from torchtd.agents.optimizer import OPTIMIZERS, Optimizer
+from torchtd.config.composing import compose_training
+from torchtd.config.files import options
+from torchtd.config.grid import grid
+from torchtd.defaults import machine
+from torchtd.defaults.resolving import resolve
 from torchtd.engine import Engine
-from torchtd.engine.machine import Gpu
+from torchtd.engine.gpu import Gpu
 from torchtd.engine.native import cuda, loop
-from torchtd.experiment import machine
-from torchtd.experiment.command_line import compose_training, options
-from torchtd.experiment.defaults import resolve
 from torchtd.experiment.population import Population
-from torchtd.experiment.settings import flatten, grid
 from torchtd.trees import Write, leaves
 
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -27,7 +27,7 @@ STUDIES = [
 
 
 def resolved(words):
-    return resolve(flatten(compose_training(words.split())))
+    return resolve(compose_training(words.split()))
 
 
 @pytest.mark.parametrize(
@@ -92,14 +92,15 @@ def test_compiling_for_the_cpu_does_not_start_cuda(population, monkeypatch, tmp_
     population("algo=dqn env=cartpole device=cpu").start(Engine(True, required=True), None)
 
 
-@pytest.mark.parametrize("name", OPTIMIZERS)
-def test_an_optimizer_on_the_cpu_does_not_start_cuda(monkeypatch, name):
+@pytest.mark.parametrize("name", sorted(options("optim").keys() - {"auto", "custom"}))
+def test_an_optimizer_on_the_cpu_does_not_start_cuda(population, monkeypatch, name):
     gpu = torch.device("cuda")
-    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda check_available: gpu)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda check_available=False: gpu)
     monkeypatch.setattr(torch.accelerator, "current_stream", start_cuda)
-    optimizer, weights = Optimizer(name), {"w": torch.ones(2)}
-    moved, _ = optimizer.step(weights, weights, optimizer.initial_state(weights), {"w": 0.1})
-    assert (moved["w"] < 1).all()
+    runs = population(f"algo=td env=boyan optim={name} device=cpu")
+    runs.start(Engine(), None)
+    runs.advance(2, 2)
+    assert runs.weights()["weight"].any()
 
 
 @pytest.mark.parametrize(

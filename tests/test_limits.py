@@ -7,14 +7,14 @@ import pytest
 import torch
 from defaults_snapshot import composed
 
-from torchtd import reproduce
+from torchtd import reproduce, resources
 from torchtd import train as command
-from torchtd.engine import machine
+from torchtd.cli.shell import exit_on_errors
+from torchtd.defaults import machine
+from torchtd.defaults.resolving import resolve
+from torchtd.engine.gpu import Gpu
 from torchtd.errors import InputError
-from torchtd.experiment import machine as choices
-from torchtd.experiment.command_line import exit_on_errors
-from torchtd.experiment.defaults import resolve
-from torchtd.experiment.memory import total_memory
+from torchtd.resources import total_memory
 from torchtd.studies import pool
 
 ALIASES = ", ".join(f"&a{i + 1} [{', '.join([f'*a{i}'] * 9)}]" for i in range(12))
@@ -49,8 +49,8 @@ def test_a_deeply_nested_key_is_refused(train):
     ],
 )
 def test_a_jobs_memory_limit_is_seen(monkeypatch, tmp_path, file, variables):
-    monkeypatch.setattr(machine, "_MEMBERSHIPS", tmp_path / "memberships")
-    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(resources, "_MEMBERSHIPS", tmp_path / "memberships")
+    monkeypatch.setattr(resources, "_CGROUPS", tmp_path)
     (tmp_path / "memberships").write_text("0::/job/step\n")
     (tmp_path / "job").mkdir()
     (tmp_path / (file or "unrelated")).write_text(str(2**26))
@@ -67,12 +67,12 @@ def test_a_studys_jobs_share_the_cores(monkeypatch):
 @pytest.mark.parametrize(
     ("gpu", "device", "line"),
     [
-        (machine.Gpu("H100", None), "cuda", "Training on the H100"),
-        (machine.Gpu("GTX 980", "it is too old"), "cpu", "on the CPU, as it is too old"),
+        (Gpu("H100", None), "cuda", "Training on the H100"),
+        (Gpu("GTX 980", "it is too old"), "cpu", "on the CPU, as it is too old"),
     ],
 )
 def test_a_gpu_is_announced_and_the_cpu_is_the_fallback(monkeypatch, caplog, gpu, device, line):
-    monkeypatch.setattr(choices, "usable_gpu", lambda: gpu)
+    monkeypatch.setattr(machine, "usable_gpu", lambda: gpu)
     config = composed("algo=qrc env=cartpole num_seeds=64 workers=1") | {"device": "auto"}
     assert resolve(config)["device"] == device
     assert line in caplog.text
@@ -81,12 +81,12 @@ def test_a_gpu_is_announced_and_the_cpu_is_the_fallback(monkeypatch, caplog, gpu
 def test_what_windows_lacks_is_not_needed(train, monkeypatch):
     load, mapped = torch.load, []
     monkeypatch.delattr("os.sysconf")
-    monkeypatch.setattr("torchtd.experiment.folder.sys", type("sys", (), {"platform": "win32"}))
+    monkeypatch.setattr("torchtd.store.folder.sys", type("sys", (), {"platform": "win32"}))
     monkeypatch.setattr(torch, "load", lambda *x, **k: mapped.append(k["mmap"]) or load(*x, **k))
     train("steps=2", out=train("steps=1").path)
     assert set(mapped) == {False}
 
-    monkeypatch.setattr("torchtd.experiment.command_line.tune_process", lambda: None)
+    monkeypatch.setattr("torchtd.cli.shell.tune_process", lambda: None)
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(pipe := io.BytesIO(), "cp1252"))
     exit_on_errors(lambda: command.main(["--help"]))
     sys.stdout.flush()

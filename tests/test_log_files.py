@@ -20,10 +20,10 @@ import torchtd
 from torchtd import evaluate as evaluate_command
 from torchtd import record as record_command
 from torchtd.errors import InputError
-from torchtd.experiment.evaluation_folder import require_free
-from torchtd.experiment.folder import FORMAT
 from torchtd.experiment.recording import record
 from torchtd.offline import Fit, evaluate
+from torchtd.store.evaluation_folder import require_free
+from torchtd.store.folder import FORMAT
 
 CLEAN = """\
 episode,step,reward,behavior_prob,target_prob,terminated

@@ -6,7 +6,9 @@ import warnings
 import pytest
 import torch
 
-from torchtd.engine import available_cores, machine, usable_gpu
+from torchtd import resources
+from torchtd.engine import usable_gpu
+from torchtd.resources import available_cores
 
 
 @pytest.fixture
@@ -14,8 +16,8 @@ def sixteen_cores(monkeypatch, tmp_path):
     """A machine whose control groups are under `tmp_path`."""
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(16)), raising=False)
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
-    monkeypatch.setattr(machine, "_MEMBERSHIPS", tmp_path / "memberships")
-    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(resources, "_MEMBERSHIPS", tmp_path / "memberships")
+    monkeypatch.setattr(resources, "_CGROUPS", tmp_path)
     monkeypatch.delenv("SLURM_CPUS_PER_TASK", raising=False)
 
 

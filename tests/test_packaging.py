@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from torchtd.experiment.command_line import options
+from torchtd.config.files import options
 
 ROOT = Path(__file__).parents[1]
 

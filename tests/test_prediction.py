@@ -6,9 +6,9 @@ import torch
 from numpy.testing import assert_allclose
 
 from torchtd.agents.source import Moment
+from torchtd.building.theory import method_of
 from torchtd.envs.benchmarks import random_mdp
 from torchtd.exact import Analysis
-from torchtd.experiment.forecast import method_of
 from torchtd.trees import leaves
 
 
@@ -71,7 +71,7 @@ def test_the_losses_expected_update_is_the_analysiss_and_rests_where_it_says(
     if "averager" in method:
         x = runs.assembly.networks["value"].kernel(x)
     update = Analysis(runs.problem.mdp.with_features(x)).expected_update(
-        **vars(method_of(runs.setting, runs.problem))
+        **vars(method_of(runs.setting, runs.assembly.rule))
     )
     state, given = runs.first_run()
     source, learner = runs.assembly(given["hyper"], state["step"])
@@ -113,7 +113,9 @@ def test_the_mean_of_sampled_runs_nears_the_predicted_solution(train, population
     words = f"algo={method} num_seeds=500 steps=800 optim.lr=0.1 optim.decay_steps=800"
     runs = population(words)
     analysis = Analysis(runs.representation.mdp)
-    predicted = analysis.expected_update(**vars(method_of(runs.setting, runs.problem))).fixed_point
+    predicted = analysis.expected_update(
+        **vars(method_of(runs.setting, runs.assembly.rule))
+    ).fixed_point
     mean = train(words).weights[0]["weight"].mean(0)[0].numpy()
     assert np.linalg.norm(mean - predicted) < 0.08 * np.linalg.norm(predicted)
 

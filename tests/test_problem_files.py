@@ -3,13 +3,14 @@
 import os
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 from numpy.testing import assert_allclose
 
 import torchtd
-from torchtd.envs.catalog import FINITE
 from torchtd.envs.maze import DEFAULT, Maze
 from torchtd.envs.mdp_file import read_mdp, write_mdp
+from torchtd.envs.registered import gym_id
 from torchtd.errors import InputError
 from torchtd.exact import Analysis, Chain
 
@@ -54,7 +55,7 @@ def test_a_faulty_mdp_file_names_the_place(tmp_path, old, new, message):
 
 @pytest.mark.parametrize("name", ["baird", "collision", "a_split"])
 def test_a_written_mdp_reads_back(tmp_path, name):
-    write_mdp(mdp := FINITE[name](), tmp_path / "mdp.yaml")
+    write_mdp(mdp := gym.make(gym_id(name)).unwrapped.mdp, tmp_path / "mdp.yaml")
     both = Analysis(mdp), Analysis(read_mdp(tmp_path / "mdp.yaml"))
     assert_allclose(*(a.objective("tde", mdp.features[0]) for a in both))
     assert_allclose(*(a.etd_fixed_point(0.5) for a in both), atol=1e-12)

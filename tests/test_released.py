@@ -15,9 +15,9 @@ from test_resuming import signal_at_step
 
 import torchtd
 from torchtd import report
-from torchtd.experiment import config_files
-from torchtd.experiment.command_line import Interrupted
-from torchtd.experiment.keys import KEYS, flag
+from torchtd.building import choices
+from torchtd.errors import Interrupted
+from torchtd.losses import TDRC
 
 RELEASED = Path(__file__).parent / "released/format_1"
 COMMANDS = json.loads((RELEASED / "commands.json").read_text("utf-8"))
@@ -77,13 +77,12 @@ def test_a_new_key_or_default_strands_no_folder(train, monkeypatch):
     (out / "config.yaml").write_text(yaml.safe_dump(stored), "utf-8")
     torchtd.load(out)
 
-    compose = config_files.with_given_keys
+    usual = TDRC.__init__
 
-    def of_a_later_version(nested, overrides):
-        nested["algo"] |= {"beta": 0.25, "brand_new": False}
-        return compose(nested, overrides)
+    def of_a_later_version(self, value, aux, beta=0.25, brand_new=False, **options):
+        usual(self, value, aux, beta, **options)
 
-    monkeypatch.setitem(KEYS, "algo.brand_new", flag)
-    monkeypatch.setitem(config_files.document("config")["algo"], "brand_new", False)
-    monkeypatch.setattr(config_files, "with_given_keys", of_a_later_version)
+    monkeypatch.setattr(TDRC, "__init__", of_a_later_version)
+    monkeypatch.setattr(choices, "_part", choices._part.__wrapped__)
+    assert "brand_new" in choices.part("algo", "tdrc").keys
     torch.testing.assert_close(train(f"{words} steps=20", out=out).weights, whole.weights)

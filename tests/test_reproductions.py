@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from logs import EXACT, simulate
-from test_engine import suited
+from recorded_weights import suited
 from test_report import rows
 
 from torchtd import reproduce
-from torchtd.experiment.command_line import options
+from torchtd.config.files import options
 from torchtd.offline import evaluate
 from torchtd.studies.study import read_study
 

@@ -15,10 +15,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from recorded_weights import CASES, COMMON, recorded
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from torchtd.errors import InputError
-from torchtd.experiment import collection, folder
-from torchtd.experiment.command_line import Interrupted
+from torchtd.errors import InputError, Interrupted
 from torchtd.experiment.population import Population
+from torchtd.store import collection, files, folder
 
 TRAIN = [sys.executable, "-m", "torchtd.train"]
 
@@ -46,7 +45,8 @@ def kill_at_write(monkeypatch, number):
             raise Killed
         usual(path, how)
 
-    monkeypatch.setattr(folder, "write_atomically", write)
+    for module in (folder, files):
+        monkeypatch.setattr(module, "write_atomically", write)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -147,7 +147,7 @@ def test_compiled_chunks_give_the_same_bits(train):
 def test_a_grid_too_big_for_memory_is_chunked_and_keeps_its_chunks(train, monkeypatch):
     words = "algo=td steps=2 num_seeds=40 workers=1"
     with monkeypatch.context() as patch:
-        patch.setattr("torchtd.experiment.chunks.total_memory", lambda device: 50_000)
+        patch.setattr("torchtd.store.chunks.total_memory", lambda device: 50_000)
         small = train(words)
     files = sorted(small.path.glob("checkpoint*"))
     assert len(files) > 1
@@ -210,14 +210,14 @@ def signal_at_step(monkeypatch, number, step):
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2"])
 def test_a_signal_saves_and_says_how_to_continue(train, monkeypatch, tmp_path, capsys, name):
-    from torchtd.experiment.command_line import exit_on_errors
+    from torchtd.cli.shell import exit_on_errors
 
     words, out, number = (
         "algo.lam=0.2 steps=30 eval_every=10",
         tmp_path / "a b",
         getattr(signal, name),
     )
-    monkeypatch.setattr("torchtd.experiment.command_line.tune_process", lambda: None)
+    monkeypatch.setattr("torchtd.cli.shell.tune_process", lambda: None)
     signal_at_step(monkeypatch, number, 10)
     with pytest.raises(SystemExit) as stopped:
         exit_on_errors(lambda: train(words, out=out))

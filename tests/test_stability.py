@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from defaults_snapshot import PROBLEMS, composed, pairs
 
-from torchtd.experiment.defaults import resolve
-from torchtd.experiment.problems import make_problem
-from torchtd.experiment.settings import grid
+from torchtd.building.problems import make_problem
+from torchtd.config.grid import grid
+from torchtd.defaults.resolving import resolve
 
 TD = ("td", "abtd", "htd", "retrace", "tree_backup", "vtrace")
 COUNTEREXAMPLES = {

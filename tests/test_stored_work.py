@@ -12,8 +12,7 @@ from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin
 from test_resuming import assert_same, signal_at_step
 
 import torchtd
-from torchtd.errors import InputError
-from torchtd.experiment.command_line import Interrupted
+from torchtd.errors import InputError, Interrupted
 from torchtd.experiment.job import Job
 
 

@@ -7,9 +7,9 @@ from conftest import contents
 from test_report import rows
 
 from torchtd import reproduce as command
+from torchtd.config.files import options
+from torchtd.defaults.resolving import resolve
 from torchtd.errors import InputError
-from torchtd.experiment.command_line import options
-from torchtd.experiment.defaults import resolve
 from torchtd.experiment.job import train
 from torchtd.studies import reporting, reproduction
 from torchtd.studies.study import read_study

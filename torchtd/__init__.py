@@ -4,18 +4,38 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from torchtd.experiment.trained import load
+    from torchtd.api import check, run
+    from torchtd.building.trained import load
+    from torchtd.envs.task import Spaces, Task
+    from torchtd.metrics import Metric, Probe
     from torchtd.studies.stored import results
     from torchtd.transition import Successor, Transition
 
 __version__ = "0.2.0"
-__all__ = ["Successor", "Transition", "load", "results"]
+__all__ = [
+    "Metric",
+    "Probe",
+    "Spaces",
+    "Successor",
+    "Task",
+    "Transition",
+    "check",
+    "load",
+    "results",
+    "run",
+]
 
 _HOMES = {
+    "Metric": "metrics",
+    "Probe": "metrics",
+    "Spaces": "envs.task",
     "Successor": "transition",
+    "Task": "envs.task",
     "Transition": "transition",
-    "load": "experiment.trained",
+    "check": "api",
+    "load": "building.trained",
     "results": "studies.stored",
+    "run": "api",
 }
 
 

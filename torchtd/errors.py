@@ -20,3 +20,11 @@ def headline(error: BaseException) -> str:
     """The type and first line of an error that came from other people's code."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
+
+
+class Interrupted(BaseException):
+    """Signals stopped the work, which was saved in the folder `out`."""
+
+    def __init__(self, signals: list[int], out: str) -> None:
+        super().__init__(signals, out)
+        self.signals, self.out = signals, out

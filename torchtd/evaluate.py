@@ -1,26 +1,26 @@
 """`python -m torchtd.evaluate data=FILE gamma=G out=DIR`"""
 
 import sys
-from pathlib import Path
 from typing import Any
 
+from torchtd.cli.hydra_app import run_simple_command
+from torchtd.cli.shell import exit_on_errors
 from torchtd.errors import InputError
-from torchtd.experiment.command_line import exit_on_errors, run_simple_command
 
 
 def job(config: dict[str, Any]) -> None:
-    from torchtd.experiment.evaluation_folder import FIGURE, require_free, write_evaluation
-    from torchtd.experiment.folder import SUMMARY, new_folder
-    from torchtd.experiment.keys import Number
-    from torchtd.experiment.problems import locate
     from torchtd.experiment.recording import named_policy
+    from torchtd.keys import Number
+    from torchtd.naming import locate
     from torchtd.offline import Fit, evaluate
+    from torchtd.store.evaluation_folder import FIGURE, require_free, write_evaluation
+    from torchtd.store.files import expanded, out_folder
+    from torchtd.store.folder import SUMMARY
 
     if config["data"] is None or config["gamma"] is None:
         raise InputError("Give the log and its discount: data=FILE gamma=G. See --help.")
-    folder = Path(config["out"]).expanduser() if config["out"] else None
-    if folder:
-        require_free(folder)
+    if config["out"]:
+        require_free(expanded(config["out"]))
     options = config["fit"]
     for key in ("loss", "net"):
         if "." in str(options[key]):
@@ -40,7 +40,7 @@ def job(config: dict[str, Any]) -> None:
         seed=Number(0, whole=True)("seed", config["seed"]),
     )
     print(result)
-    folder = folder or new_folder("evaluate")
+    folder = out_folder(config["out"], "evaluate")
     write_evaluation(folder, config["data"], result)
     print(f"Wrote {SUMMARY} and {FIGURE} to {folder}")
 

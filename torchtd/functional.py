@@ -87,3 +87,20 @@ def evaluating(module: nn.Module) -> Iterator[None]:
 def widened(x: Tensor) -> Tensor:
     """`x`, in float32 if it is in half precision."""
     return x.float() if x.dtype in (torch.bfloat16, torch.float16) else x
+
+
+@contextmanager
+def default_dtype(dtype: torch.dtype) -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+def as_buffers(module: nn.Module) -> None:
+    """Make a buffer of each plain tensor attribute, so that it can be swapped and saved."""
+    for layer in module.modules():
+        for name in [name for name, x in vars(layer).items() if isinstance(x, Tensor)]:
+            layer.register_buffer(name, vars(layer).pop(name), persistent=False)

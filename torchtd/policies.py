@@ -25,8 +25,15 @@ def epsilon_greedy(q: Tensor, epsilon: Scalar) -> Tensor:
     >>> epsilon_greedy(torch.tensor([1.0, 1.0, 0.0]), 0.3)
     tensor([0.4500, 0.4500, 0.1000])
     """
-    allowed = (q != -torch.inf).to(q.dtype)
-    return (1 - epsilon) * greedy(q) + epsilon * allowed / allowed.sum(-1, keepdim=True)
+    return mixed(greedy(q), epsilon, q != -torch.inf)
+
+
+def mixed(probabilities: Tensor, epsilon: Scalar, mask: Tensor | None = None) -> Tensor:
+    """A policy that, with probability ε, gives way to a uniform choice among allowed actions."""
+    allowed = (
+        torch.ones_like(probabilities) if mask is None else (mask != 0).to(probabilities.dtype)
+    )
+    return (1 - epsilon) * probabilities + epsilon * allowed / allowed.sum(-1, keepdim=True)
 
 
 def softmax(q: Tensor, temperature: Scalar) -> Tensor:

@@ -6,15 +6,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torchtd.cli.hydra_app import run_simple_command
+from torchtd.cli.shell import exit_on_errors
 from torchtd.errors import InputError
-from torchtd.experiment.command_line import exit_on_errors, run_simple_command
 
 
 def job(config: dict[str, Any]) -> None:
-    from torchtd.experiment.folder import write_atomically
     from torchtd.experiment.recording import record
+    from torchtd.store.files import expanded, write_atomically
 
-    path = Path(config.pop("out") or "").expanduser()
+    path = expanded(config.pop("out") or "")
     suffix = path.suffix.lower()
     if config["env"] is None or suffix not in (".csv", ".tsv", ".parquet"):
         raise InputError("Give env=NAME, and out=FILE ending in .csv, .tsv or .parquet.")

@@ -2,11 +2,11 @@
 
 import os
 import sys
-from pathlib import Path
 from typing import Any
 
+from torchtd.cli.hydra_app import run_simple_command
+from torchtd.cli.shell import exit_on_errors
 from torchtd.errors import InputError, unknown
-from torchtd.experiment.command_line import exit_on_errors, run_simple_command
 from torchtd.tables import FORMATS
 
 _BIASED = (
@@ -16,8 +16,8 @@ _BIASED = (
 
 
 def job(folders: list[str], config: dict[str, Any]) -> None:
-    from torchtd.experiment.folder import new_folder
-    from torchtd.experiment.keys import flag, names
+    from torchtd.keys import flag, names
+    from torchtd.store.files import out_folder
     from torchtd.studies import grouping, reporting, tabulation
     from torchtd.studies.comparison import Comparison
     from torchtd.studies.stored import results
@@ -30,7 +30,7 @@ def job(folders: list[str], config: dict[str, Any]) -> None:
         Comparison(*each, config["metric"], config["score"]) for each in problems.items()
     ]
     tuned = any([c.was_tuned(method) for c in comparisons for method in c.chosen])  # noqa: C419
-    out = Path(config["out"]).expanduser() if config["out"] else new_folder("report")
+    out = out_folder(config["out"], "report")
     reporting.claim(out, "report")
     if config["rerun"]:
         reporting.rerun(comparisons, out)

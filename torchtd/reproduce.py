@@ -3,8 +3,10 @@
 import sys
 from pathlib import Path
 
+from torchtd.cli.shell import exit_on_errors
+from torchtd.config.files import options
 from torchtd.errors import InputError
-from torchtd.experiment.command_line import exit_on_errors, options, show_log
+from torchtd.experiment.process import show_log
 
 USAGE = """\
 Usage: python -m torchtd.reproduce NAME [out=FOLDER] [key=value ...]
@@ -26,14 +28,14 @@ def main(arguments: list[str]) -> None:
     for word in (word for word in rest if "=" not in word or word.startswith(("-", "hydra"))):
         raise InputError(f"After the study's name come only its jobs' keys, as key=value: {word}")
 
-    from torchtd.experiment.folder import folder_name
+    from torchtd.store.files import expanded, folder_name
     from torchtd.studies.reproduction import reproduce
 
     show_log()
     overrides = [word for word in rest if not word.startswith("out=")]
     named = [word.removeprefix("out=") for word in rest if word not in overrides and word != "out="]
     default = Path("runs", folder_name(",".join([Path(name).stem, *overrides])))
-    print(reproduce(study, Path(named[-1]).expanduser() if named else default, overrides))
+    print(reproduce(study, expanded(named[-1]) if named else default, overrides))
 
 
 if __name__ == "__main__":

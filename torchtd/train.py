@@ -5,78 +5,57 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torchtd.experiment.command_line import (
-    CONF,
-    Interrupted,
-    exit_on_errors,
-    is_sweep,
-    options,
-    quote_training_paths,
-    run_hydra,
-)
-
-USAGE = """\
-Usage: python -m torchtd.train algo=tdc env=baird [key=value ...]
-
-  steps=1e5 num_seeds=100        how long, and how many seeds
-  'optim.lr=[0.01,0.1]'          a list for a number makes a grid, trained as one batch
-  updates=expected               exact expected updates in place of samples
-  out=FOLDER                     the same command and folder resumes, or extends
-  -m algo=td,tdc                 sweeps anything else
-  --cfg job                      shows every key; {config} explains them
-"""
-_GROUPS = {
-    "algo": "Algorithms",
-    "env": "Problems",
-    "net": "Networks",
-    "features": "Features",
-    "optim": "Optimizers",
-}
+from torchtd.cli.helping import help_text
+from torchtd.cli.hydra_app import is_sweep, run_hydra
+from torchtd.cli.shell import exit_on_errors
+from torchtd.config.composing import TRAINING, training_overrides, with_given_keys
+from torchtd.config.flat import Config
+from torchtd.errors import Interrupted
 
 
-def help_text() -> str:
-    sections = [USAGE.format(config=CONF / "config.yaml")]
-    for group, title in _GROUPS.items():
-        lines = [f"  {name:<29}{line}" for name, line in options(group).items()]
-        sections.append("\n".join([f"{title} ({group}=):", *lines, ""]))
-    return "\n".join(sections)
-
-
-def job(arguments: list[str], nested: dict[str, Any]) -> None:
-    from hydra.core.hydra_config import HydraConfig
-    from omegaconf import OmegaConf
-
-    from torchtd.experiment.closing import closing_text
-    from torchtd.experiment.config_files import with_given_keys
-    from torchtd.experiment.folder import folder_name
+def _train(config: Config) -> None:
+    from torchtd.cli.closing import closing_text
     from torchtd.experiment.job import train
-    from torchtd.experiment.settings import flatten
+
+    print(closing_text(train(config)))
+
+
+def _check(config: Config) -> None:
+    from torchtd.checker import check
+
+    check(config)
+
+
+def _job_of_sweep(arguments: list[str], spare: list[str], nested: dict[str, Any]) -> None:
+    from hydra.core.hydra_config import HydraConfig
+
+    from torchtd.cli import sweeps
     from torchtd.experiment.signals import follow_sweep
 
-    hydra = HydraConfig.get() if is_sweep(arguments) else None
-    config = flatten(with_given_keys(nested, list(hydra.overrides.task) if hydra else arguments))
-    if hydra:
-        follow_sweep()
-        name = OmegaConf.create({"name": "${hydra_override_dirname:}"}).name
-        config["out"] = str(Path(hydra.sweep.dir, folder_name(name)))
+    hydra = HydraConfig.get()
+    overrides = list(hydra.overrides.task)
+    config = with_given_keys(nested, overrides)
+    out = Path(hydra.sweep.dir, sweeps.job_folder(arguments, overrides))
+    follow_sweep()
     try:
-        print(closing_text(train(config)))
+        _train(config | {"out": str(out), "spare": config["spare"] + spare})
     except Interrupted as stop:
-        raise Interrupted(stop.signals, hydra.sweep.dir if hydra else stop.out) from None
+        raise Interrupted(stop.signals, hydra.sweep.dir) from None
 
 
 def main(arguments: list[str]) -> None:
+    words = training_overrides(x for x in arguments if x != "--check")
     if {"-h", "--help"} & set(arguments):
-        print(help_text())
-        return
-    arguments = quote_training_paths(arguments)
-    if not is_sweep(arguments):
-        run_hydra(CONF / "config.yaml", arguments, partial(job, arguments))
-        return
-    from torchtd.experiment.sweeps import sweeping
+        print(help_text([word for word in words if "=" in word]))
+    elif is_sweep(words) and "--check" not in arguments:
+        from torchtd.cli import sweeps
 
-    with sweeping(arguments) as added:
-        run_hydra(CONF / "config.yaml", added + arguments, partial(job, arguments))
+        job = partial(_job_of_sweep, arguments, sweeps.spare_keys(words))
+        with sweeps.sweeping(words) as added:
+            run_hydra(TRAINING, added + words, job)
+    else:
+        work = _check if "--check" in arguments else _train
+        run_hydra(TRAINING, words, lambda nested: work(with_given_keys(nested, words)))
 
 
 if __name__ == "__main__":

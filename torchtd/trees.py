@@ -36,6 +36,13 @@ def leaves(tree: Any, like: Any = None) -> list[Any]:
     return found
 
 
+def paths(tree: object, path: str = "") -> list[str]:
+    """The path of each leaf, such as `learner/weights/value.weight`."""
+    if not isinstance(tree, Mapping):
+        return [path.removeprefix("/")]
+    return [name for key, branch in tree.items() for name in paths(branch, f"{path}/{key}")]
+
+
 def rebuild(like: Any, flat: Any) -> Any:
     """The inverse of `leaves`."""
     remaining = iter(flat)

@@ -1,13 +1,15 @@
 """Refuses YAML that is small as text, but vast or bottomless as data."""
 
 import math
+from typing import Any
 
 import yaml
 
 from torchtd.errors import InputError
 
 MAX_DEPTH = 20
-_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+TEXT_LOADER: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+SAFE_LOADER: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def require_modest(text: bytes | str, most_repeated: int) -> None:
@@ -15,7 +17,7 @@ def require_modest(text: bytes | str, most_repeated: int) -> None:
     anchors: dict[str | None, tuple[float, int]] = {}  # Each one's number of values, and depth
     unfinished: list[tuple[str | None, float, int]] = [(None, 0, 0)]
     repeated = 0.0
-    for event in yaml.parse(text, _LOADER):
+    for event in yaml.parse(text, TEXT_LOADER):
         size, depth = 1.0, 0
         if isinstance(event, yaml.CollectionStartEvent):
             anchors[event.anchor] = math.inf, 0  # An alias inside it would never end.

@@ -1,2 +1,3 @@
 # Where the Bellman error's minimum is the wrong values
 name: a_presplit
+_target_: torchtd.envs.counterexamples.a_presplit

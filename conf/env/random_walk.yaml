@@ -1,2 +1,3 @@
 # Five states, off-policy; features=tabular, inverted or dependent
 name: random_walk
+_target_: torchtd.envs.benchmarks.random_walk

@@ -3,3 +3,4 @@ defaults:
   - override /net@_global_.net: spiral
   - _self_
 name: spiral
+_target_: torchtd.envs.counterexamples.spiral

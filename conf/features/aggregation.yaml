@@ -1,2 +1,3 @@
 # One feature per cell of a grid
 name: aggregation
+_target_: torchtd.features.Aggregation

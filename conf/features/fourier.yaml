@@ -1,2 +1,3 @@
 # The Fourier cosine basis
 name: fourier
+_target_: torchtd.features.Fourier

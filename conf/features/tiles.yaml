@@ -1,2 +1,3 @@
 # Tile coding
 name: tiles
+_target_: torchtd.features.Tiles

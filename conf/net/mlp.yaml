@@ -1,5 +1,6 @@
 # A multilayer perceptron
 name: mlp
+_target_: torchtd.nets.MLP
 hidden: auto
 activation: auto
 layer_norm: auto

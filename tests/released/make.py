@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from torchtd import train
-from torchtd.experiment.command_line import Interrupted
+from torchtd.errors import Interrupted
 from torchtd.experiment.population import Population
 
 sys.path.insert(0, str(Path(__file__).parents[1]))

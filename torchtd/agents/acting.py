@@ -13,8 +13,8 @@ from torchtd.policies import masked, restricted, sample
 from torchtd.transition import Transition
 from torchtd.trees import Tree
 
-type ActingPolicy = Callable[[Tensor, Tensor], Tensor]
-"""From a batch of raw observations and their action values to probabilities."""
+type ActingPolicy = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+"""From a batch of raw observations, their action values and any mask, to probabilities."""
 
 
 @dataclass(frozen=True)
@@ -100,8 +100,8 @@ class Acting:
         raw, mask = sight
         obs = self.encode(raw[None])
         q = masked(values(obs), mask)
-        b = restricted(self.behavior(raw[None], q)[0], mask)
-        pi = restricted(self.target(raw[None], q)[0], mask) if self.target else b
+        b = restricted(self.behavior(raw[None], q, mask)[0], mask)
+        pi = restricted(self.target(raw[None], q, mask)[0], mask) if self.target else b
         action = sample(b, now.noise["action"][0])
         taken = torch.arange(len(b), device=b.device) == action
         choice = {"obs": obs, "action": action, "target_prob": (taken * pi).sum()}

@@ -1,15 +1,16 @@
 """Experience of a finite MDP's fixed policies: sampled, or all of it at once."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from torchtd.agents.source import Moment, Values
+from torchtd.arrays import Array
 from torchtd.envs.sampling import Categorical, column, lookup, start_states
 from torchtd.exact import Chain
-from torchtd.exact.mdp import Array
 from torchtd.losses import Loss, Trace
 from torchtd.losses.cuts import Cut
 from torchtd.transition import Successor, Transition
@@ -146,7 +147,7 @@ class SweepTrace(Trace):
     def initial_state(self, loss: Loss, batch: Transition) -> Tree:
         return {}
 
-    def advance(self, state: Tree, batch: Transition, loss: Loss) -> tuple["SweepTrace", Tree]:
+    def advance(self, state: Tree, batch: Transition, loss: Loss) -> tuple[Any, Tree]:
         return self, state
 
     def __call__(self, name: str, output: Tensor) -> Tensor:

@@ -1,38 +1,54 @@
 """Evaluation of a greedy policy on a task, as a program of its own."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchtd.engine import Program
+from torchtd.engine import Program, over_runs
 from torchtd.envs.task import Task
 from torchtd.policies import greedy, sample
-from torchtd.trees import Tree
+from torchtd.trees import Tree, choose, leaves
 
 
-def start(at: Tensor) -> Tree:
+def start(at: Any, like: Tensor) -> Tree:
     """One run's state, from each episode's first."""
-    zeros = torch.zeros_like(at[:, 0])
+    zeros = like.new_zeros(len(leaves(at)[0]))
     return {
-        "step": zeros.new_zeros((), dtype=torch.int32),
+        "step": like.new_zeros((), dtype=torch.int32),
         "at": at,
         "total": zeros,
         "over": zeros > 0,
     }
 
 
-def program(task: Task, values: Callable[[Tree, Tensor], Tensor], episodes: int) -> Program:
-    """Plays the episodes side by side with `given["weights"]`, on streams of their own."""
+def program(
+    task_of: Callable[[Tree], Task],
+    values: Callable[[Tree, Tensor], Tensor],
+    episodes: int,
+    draws: int,
+) -> Program:
+    """Plays the episodes side by side with `given["weights"]`, on streams of their own.
+
+    Args:
+        task_of: builds a run's task from `given["hyper"]`.
+        draws: those of the task's step.
+    """
 
     def step(state: Tree, given: Tree, noise: dict[str, Tensor]) -> Tree:
-        uniform = noise["evaluation"].view(episodes, -1)
-        q = values(given["weights"], torch.func.vmap(task.observe)(state["at"]))
-        action = sample(greedy(q), uniform[:, 0])
-        at, reward, terminated = torch.func.vmap(task.step)(state["at"], action, uniform[:, 1:])
-        total = state["total"] + torch.where(state["over"], 0, reward)
-        over = state["over"] | terminated
-        return {"at": torch.where(over[:, None], state["at"], at), "total": total, "over": over}
+        task, uniform = task_of(given["hyper"]), noise["evaluation"].view(episodes, -1)
 
-    draws = {"evaluation": episodes * (1 + task.step_draws)}
-    return Program(step, draws, lambda state, given: ~state["over"].all())
+        def move(episode: Tree, action: Tensor, uniform: Tensor) -> Tree:
+            at, reward, terminated = task.step(episode["at"], action, uniform)
+            total = episode["total"] + torch.where(episode["over"], 0, reward)
+            over = episode["over"] | terminated
+            return {"at": choose(over, episode["at"], at), "total": total, "over": over}
+
+        q = values(given["weights"], over_runs(task.observe, state["at"]))
+        playing = {name: x for name, x in state.items() if name != "step"}
+        return over_runs(move, playing, sample(greedy(q), uniform[:, 0]), uniform[:, 1:])
+
+    return Program(
+        step, {"evaluation": episodes * (1 + draws)}, lambda state, _: ~state["over"].all()
+    )

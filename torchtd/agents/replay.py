@@ -8,7 +8,6 @@ from torch import Tensor
 from torchtd.transition import Transition
 from torchtd.trees import Tree, Write
 
-MAX_CAPACITY = 2**22
 _OF_A_STATE = ("obs", "action_mask")
 """Fields that have a `next_` twin, which is the same field of the next slot."""
 
@@ -21,7 +20,10 @@ class Replay:
     truncated episode, fill a slot that has no step. No window starts at such a slot or runs
     past it, which is also what keeps the newest step from being joined to the oldest.
 
+    Each of a run's environments has a ring of its own. Their slots alternate in one table.
+
     Attributes:
+        capacity: the slots of each ring.
         n: the steps in a window.
         fields: those of the batch to keep, besides observations, rewards and discounts.
     """
@@ -33,42 +35,45 @@ class Replay:
 
     def initial_state(self, batch: Transition) -> Tree:
         """The tables are views of one row, so they take no memory until they are copied."""
-        blank = torch.zeros_like(self._pack(batch))
-        of_states = {name: x for name, x in batch.tensors().items() if name in _OF_A_STATE}
+        blank, rings = torch.zeros_like(self._pack(batch)), len(batch.reward)
+        tables = {name: x for name, x in batch.tensors().items() if name in _OF_A_STATE}
         return {
             **{
-                k: torch.zeros_like(x).expand(self.capacity, *x.shape[1:])
-                for k, x in of_states.items()
+                name: torch.zeros_like(x[:1]).expand(self.capacity * rings, *x.shape[1:])
+                for name, x in (tables | {"steps": blank}).items()
             },
-            "steps": blank.expand(self.capacity, -1),
-            "written": blank.new_zeros((), dtype=torch.long),
-            "open": blank.new_zeros((), dtype=torch.bool),
+            "written": blank.new_zeros(rings, dtype=torch.long).squeeze(0),
+            "open": blank.new_zeros(rings, dtype=torch.bool).squeeze(0),
         }
 
     def add(self, state: Tree, batch: Transition) -> Tree:
-        """Store a batch of one step."""
-        slot = state["written"]
+        """Store one step of each environment."""
+        slot, rings = state["written"], len(batch.reward)
         if batch.first is not None:
-            slot = slot + (state["open"] & (batch.first[0] != 0))
+            slot = slot + (state["open"] & (batch.first.squeeze(0) != 0))
         rows, step = torch.stack([slot, slot + 1]) % self.capacity, self._pack(batch)
+        if rings > 1:
+            rows = (rows * rings + torch.arange(rings, device=rows.device)).flatten()
         fields = batch.tensors()
         pairs = {k: [fields[k], fields[f"next_{k}"]] for k in _OF_A_STATE if k in state}
         return {
             **{name: Write(rows, torch.cat(pair)) for name, pair in pairs.items()},
-            "steps": Write(rows, torch.stack([step, torch.zeros_like(step)])),
+            "steps": Write(rows, torch.cat([step, torch.zeros_like(step)])),
             "written": slot + 1,
-            "open": batch.discount[0] != 0,
+            "open": batch.discount.squeeze(0) != 0,
         }
 
     def sample(self, state: Tree, like: Transition, uniform: Tensor) -> Transition:
         """Windows `[batch_size, n, ...]`. One that starts at a slot with no step weighs 0,
         and the others that much more."""
-        filled = state["written"].clamp(1, self.capacity)
+        rings = len(like.reward)
+        filled = state["written"].reshape(-1).amax().clamp(1, self.capacity) * rings
         starts = torch.minimum((uniform * filled).long(), filled - 1)
-        slots = (starts[:, None] + torch.arange(self.n + 1, device=starts.device)) % self.capacity
+        onward = rings * torch.arange(self.n + 1, device=starts.device)
+        slots = (starts[:, None] + onward) % (self.capacity * rings)
         kept = self._kept(like)
         is_step, *columns = state["steps"][slots[:, :-1]].split(
-            [1, *(x.numel() for x in kept.values())], -1
+            [1, *(x[0].numel() for x in kept.values())], -1
         )
         window = {
             name: column.reshape(self.batch_size, self.n, *x.shape[1:]).to(x.dtype)
@@ -88,4 +93,4 @@ class Replay:
 
     def _pack(self, batch: Transition) -> Tensor:
         columns = [torch.ones_like(batch.discount), *self._kept(batch).values()]
-        return torch.cat([x.flatten().to(batch.discount.dtype) for x in columns])
+        return torch.cat([x.reshape(len(x), -1).to(batch.discount.dtype) for x in columns], 1)

@@ -5,6 +5,7 @@ learning, and no episode ends. Besides, the same code will later serve other hyp
 the scenes use hyperparameters and weights of their own, and seek out the steps that are rare.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from operator import itemgetter
@@ -12,8 +13,10 @@ from operator import itemgetter
 import torch
 from torch import Tensor
 
+from torchtd.agents.descending import CopyTarget
 from torchtd.agents.learners import Learner
 from torchtd.agents.source import Moment, Source
+from torchtd.config.schema import trainer_keys
 from torchtd.engine import Program
 from torchtd.engine.stage import Stage
 from torchtd.engine.streams import MAX_COUNTER
@@ -29,7 +32,7 @@ _SCALES = {
     "algo.explore_steps": 1000,
     "optim.decay_steps": 1000,
 }
-"""Each hyperparameter is drawn from 0.3 to 0.7, times its scale if it has one here. That suits
+"""Each of the trainer's is drawn from 0.3 to 0.7, times its scale if it has one here. That suits
 any rate or probability, and ends replay's warm-up after the first step."""
 _LATE_STEP = 2**20
 _SEARCHES = (16, 64, 256)
@@ -40,7 +43,10 @@ def training_scenes(assemble: Assemble, program: Program, stage: Stage) -> Itera
     state, given = stage.state, stage.given
     learner, hyper = state["learner"], given["hyper"]
     for name, x in hyper.items():
-        x.copy_(_SCALES.get(name, 1) * stage.uniform(x, 0.3, 0.7))
+        if name in trainer_keys():
+            x.copy_(_SCALES.get(name, 1) * stage.uniform(x, 0.3, 0.7))
+        else:  # Only its part knows which values are valid, so it stays near the one that it has.
+            x.copy_(torch.where(x == 0, 0.01, x) * stage.uniform(x, 0.8, 1))
     if "until" in given:
         given["until"].fill_(MAX_COUNTER)
     weights = tree_map(Tensor.clone, learner["weights"])
@@ -77,9 +83,10 @@ def training_scenes(assemble: Assemble, program: Program, stage: Stage) -> Itera
     _report_end(stage, terminated=False)
     if "time" in state["source"].get("world", {}):
         state["source"]["world"]["time"].fill_(MAX_COUNTER - 1)
-    one = assemble(tree_map(itemgetter(0), hyper), state["step"][0])[1]
-    period = getattr(one, "target_every", None) or 1
-    state["step"].fill_(max(_LATE_STEP // period, 1) * period - 1)
+    source, one = assemble(tree_map(itemgetter(0), hyper), state["step"][0])
+    copies = [x.every for x in getattr(one, "phases", ()) if isinstance(x, CopyTarget)]
+    period, num_envs = math.lcm(*copies), getattr(source, "count", 1)
+    state["step"].fill_(math.ceil(max(_LATE_STEP // period, 1) * period / num_envs) - 1)
     yield "late in training"
 
 
@@ -97,7 +104,7 @@ def _invent_outcome(stage: Stage) -> None:
     if "signals" in stage.given:
         signals, observations = stage.given["signals"], stage.given["observations"]
         signals.zero_()
-        signals[:, 0] = stage.uniform(signals[:, 0], -1, 1)
+        signals[..., 0] = stage.uniform(signals[..., 0], -1, 1)
         # Discrete observations count from 0, so a smaller one is as valid.
         shrunk = observations * stage.uniform(observations, 0.4, 1)
         observations.copy_(shrunk if observations.is_floating_point() else shrunk.round())
@@ -106,7 +113,7 @@ def _invent_outcome(stage: Stage) -> None:
 def _report_end(stage: Stage, terminated: bool) -> None:
     """Have an `External` world report that its episode terminated, or else was truncated."""
     if "signals" in stage.given:
-        stage.given["signals"][:, 1 if terminated else 2] = 1
+        stage.given["signals"][..., 1 if terminated else 2] = 1
 
 
 def _find_rare_steps(assemble: Assemble, program: Program, stage: Stage) -> list[Tree | None]:
@@ -126,7 +133,7 @@ def _find_rare_steps(assemble: Assemble, program: Program, stage: Stage) -> list
         now = Moment(before["step"], given, noise)
         source, learner = assemble(given["hyper"], now.step)
         batch, ended, _ = source.step(before["source"], now, partial(learner.values, weights, now))
-        return batch.reward.any(), ended
+        return batch.reward.any(), ended.any()
 
     found: list[Tree | None] = [None, None]
     for length in _SEARCHES:

@@ -32,7 +32,9 @@ def program(assemble: Assemble, draws: dict[str, int], by_episodes: bool) -> Pro
         values = partial(learner.values, state["learner"]["weights"], now)
         batch, ended, experience = source.step(state["source"], now, values)
         new = {"source": experience, "learner": learner.update(state["learner"], batch, ended, now)}
-        return new | ({"episodes": state["episodes"] + ended} if "episodes" in state else {})
+        if "episodes" in state:
+            new["episodes"] = state["episodes"] + (ended.sum().int() if ended.dim() else ended)
+        return new
 
     def running(state: Tree, given: Tree) -> Tensor:
         unfinished: Tensor = state["episodes"] < given["until"]

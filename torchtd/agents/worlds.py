@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchtd.agents.source import Moment
 from torchtd.envs.task import Task
-from torchtd.trees import Tree
+from torchtd.trees import Tree, choose
 
 
 class Sight(NamedTuple):
@@ -49,18 +49,17 @@ class Simulated:
 
     task: Task
     time_limit: int | None
-    dtype: torch.dtype
 
     @property
     def draws(self) -> dict[str, int]:
-        return {"reset": self.task.reset_draws, "env": max(self.task.step_draws, 1)}
+        return {"reset": max(self.task.reset_draws, 1), "env": max(self.task.step_draws, 1)}
 
     @property
     def truncates(self) -> bool:
         return bool(self.time_limit)
 
     def start(self, now: Moment) -> tuple[Sight, Tree]:
-        at = self.task.reset(now.noise["reset"].to(self.dtype))
+        at = self.task.reset(now.noise["reset"])
         clock = {"time": torch.zeros_like(now.step)} if self.time_limit else {}
         return Sight(self.task.observe(at)), {"at": at} | clock
 
@@ -70,7 +69,7 @@ class Simulated:
         if self.time_limit:
             ended = terminated | (state["time"] + 1 >= self.time_limit)
             clock = {"time": torch.where(ended, 0, state["time"] + 1)}
-        at = torch.where(ended, self.start(now)[1]["at"], reached)
+        at = choose(ended, self.start(now)[1]["at"], reached)
         sights = (Sight(self.task.observe(x)) for x in (reached, at))
         return Outcome(reward, terminated, ended, *sights), {"at": at} | clock
 
@@ -81,6 +80,7 @@ class External:
     it has any, and `signals` the reward, terminated and truncated."""
 
     truncates = True
+    reports = ("observations", "action_masks", "signals")
 
     @property
     def draws(self) -> dict[str, int]:

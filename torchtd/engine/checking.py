@@ -14,7 +14,7 @@ from torch import Tensor
 from torchtd.engine.eager import EagerLoop
 from torchtd.engine.program import BlockStep
 from torchtd.engine.stage import Stage
-from torchtd.trees import size_in_bytes
+from torchtd.trees import paths, size_in_bytes
 
 _WINDOWS = (1, 2)
 _MOST_RUNS = 64
@@ -74,7 +74,7 @@ class _Comparison:
         if views[0].device.type != "cpu" and program.on_cpu:
             program = program.on_cpu()
         self.eager = EagerLoop(replace(step, program=program, axes=[0] * len(views)), batched=True)
-        self.views, self.names = views, _names(step.state)
+        self.views, self.names = views, paths(step.state)
         run_bytes = sum(size_in_bytes(x[0]) for x in views)
         count = max(min(total, _MOST_RUNS, _MOST_BYTES // run_bytes), 1)
         self.runs = torch.linspace(0, total - 1, count, dtype=torch.float64).round().long()
@@ -144,10 +144,3 @@ class _Comparison:
 def _rows(leaf: Tensor) -> Tensor:
     """`[runs, entries]`."""
     return leaf.unsqueeze(-1).flatten(1)
-
-
-def _names(tree: object, path: str = "") -> list[str]:
-    """The path of each leaf, such as `learner/weights/value.weight`."""
-    if not isinstance(tree, dict):
-        return [path.removeprefix("/")]
-    return [name for key, branch in tree.items() for name in _names(branch, f"{path}/{key}")]

@@ -11,12 +11,13 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from torchtd.blame import explained
 from torchtd.engine.checking import find_mismatch
 from torchtd.engine.eager import EagerLoop
 from torchtd.engine.failures import CannotCompile, is_out_of_memory, naming_lack_of_memory
 from torchtd.engine.native.cache import Code, load_checked
 from torchtd.engine.program import BlockStep, Program
-from torchtd.errors import InputError, headline
+from torchtd.errors import InputError
 from torchtd.trees import Tree, Write, leaves, rebuild, size_in_bytes, tree_map
 
 log = logging.getLogger(__name__)
@@ -63,6 +64,7 @@ class Runs:
 
     Attributes:
         engine: what is in use, after any fallback. On a CPU it reproduces them bit for bit.
+        tables: the positions of the state's leaves that are written in place.
     """
 
     _blocks: list[list[Tensor]]
@@ -74,14 +76,14 @@ class Runs:
         trees = {"state": state, "given": given}
         self.count, flat = len(given["seed"]), leaves(trees)
         self._positions = rebuild(trees, range(len(flat)))
-        tables = find_tables(program, **tree_map(lambda x: x[0], trees))
+        self.tables = tables = find_tables(program, **tree_map(lambda x: x[0], trees))
         try:
             if engine.compiled:
                 self._compile(program, flat, tables, engine)
                 return
         except Exception as error:  # Any failure leaves the eager loop, which gives the same runs.
             log.debug("Compiling failed", exc_info=True)
-            cause = f"compiling failed ({headline(error)})"
+            cause = f"compiling failed ({explained(error)})"
             if isinstance(error, CannotCompile):
                 cause = str(error)
             if engine.required:
@@ -97,6 +99,11 @@ class Runs:
             self._blocks = list(self._pool.map(lambda b: self._loop(b, steps), self._blocks))
         else:
             self._blocks = [self._loop(block, steps) for block in self._blocks]
+
+    def close(self) -> None:
+        """End the threads."""
+        if pool := vars(self).get("_pool"):
+            pool.shutdown()
 
     def read(self, *path: str) -> Any:
         """The branch of the state at `path`. It may share memory with the runs: do not keep it."""
@@ -217,10 +224,10 @@ class Runs:
     def _can_batch(self) -> bool:
         try:
             self._step(self._blocks[0])
-        except RuntimeError as error:
+        except Exception as error:
             if is_out_of_memory(error):
                 raise
-            log.warning("Training run by run, as batching failed (%s).", headline(error))
+            log.warning("Training run by run, as batching failed (%s).", explained(error))
             return False
         return True
 
@@ -231,10 +238,10 @@ def find_tables(program: Program, state: Tree, given: Tree) -> list[int]:
     try:
         with torch.random.fork_rng([]):
             new = program.advance(state, given, program.noise(given["seed"], state["step"]))
-    except (RuntimeError, ValueError, TypeError) as error:
+    except Exception as error:  # A user's part may raise anything.
         if is_out_of_memory(error):
             raise
-        raise InputError(f"A trial step failed: {headline(error)}") from error
+        raise InputError(f"A trial step failed: {explained(error)}") from error
     return [i for i, leaf in enumerate(leaves(new, like=state)) if isinstance(leaf, Write)]
 
 

@@ -1,14 +1,22 @@
 """The finite problems on which prediction methods are compared."""
 
+from dataclasses import replace
 from itertools import combinations
+from typing import Annotated
 
 import numpy as np
 
+from torchtd.arrays import Array
+from torchtd.envs.budgets import NOISY_CONTROL, to_predict
 from torchtd.errors import InputError
 from torchtd.exact import MDP, Outcomes
-from torchtd.exact.mdp import Array
+from torchtd.keys import COUNT, Defaults, Size
 
 MAX_ENTRIES = 2**24
+_BOYAN: Defaults = [
+    to_predict(10_000),
+    {"when": {"net": "linear", "optim": "adagrad"}, "set": {"optim.lr": 1}},
+]
 
 
 def random_walk(gamma: float = 1.0) -> MDP:
@@ -49,6 +57,11 @@ def random_walk_1000(gamma: float = 1.0) -> MDP:
         gamma=gamma,
         features=np.eye(10).repeat(100, 0),
         start=np.arange(1000) == 499,
+        defaults=[
+            to_predict(20_000),
+            {"when": {"net": "averager"}, "set": {"features.name": "scaled"}},
+            {"when": {"deep": True}, "set": {"features.name": "scaled"}},
+        ],
     )
 
 
@@ -56,7 +69,9 @@ def boyan(gamma: float = 1.0) -> MDP:
     """Boyan's (2002) chain, whose values four hat features represent exactly."""
     rows = [(s, 0, 0.5, to if to < 12 else None, -3) for s in range(11) for to in (s + 1, s + 2)]
     outcomes = Outcomes.of([*rows, (11, 0, 1, None, -2)])
-    return MDP.create(outcomes, gamma=gamma, features=_hats(12), start=np.eye(12)[0])
+    return MDP.create(
+        outcomes, gamma=gamma, features=_hats(12), start=np.eye(12)[0], defaults=_BOYAN
+    )
 
 
 def boyan_tdrc(gamma: float = 1.0) -> MDP:
@@ -68,6 +83,7 @@ def boyan_tdrc(gamma: float = 1.0) -> MDP:
         features=_hats(13),
         start=np.eye(13)[0],
         weighting=np.full(13, 1 / 13),
+        defaults=_BOYAN,
     )
 
 
@@ -82,14 +98,16 @@ def collision(gamma: float = 0.9) -> MDP:
     """
     forward = [(s, 0, 1, s + 1 if s < 7 else None, int(s == 7)) for s in range(8)]
     turn = [(s, 1, 1, None, 0) for s in range(4, 8)]
-    return MDP.create(
+    mdp = MDP.create(
         Outcomes.of([*forward, *turn]),
         gamma=gamma,
         target=[1, 0],
         features=collision_features(0),
         start=[0.25] * 4 + [0] * 4,
         action_names=["forward", "turn"],
+        defaults=[to_predict(20_000)],
     )
+    return replace(mdp, features_of=collision_features)
 
 
 _THREE_OF_SIX = np.array([np.isin(range(6), on) for on in combinations(range(6), 3)], float)
@@ -102,11 +120,11 @@ def collision_features(seed: int) -> Array:
 
 def random_mdp(
     gamma: float = 0.9,
-    states: int = 30,
-    actions: int = 2,
-    branching: int = 5,
-    num_features: int = 8,
-    mdp_seed: int = 0,
+    states: Size = 30,
+    actions: Size = 2,
+    branching: Size = 5,
+    num_features: Size = 8,
+    mdp_seed: Annotated[int, COUNT] = 0,
 ) -> MDP:
     """A continuing task with random successors, rewards, policies and unit-length features.
 
@@ -132,4 +150,5 @@ def random_mdp(
         behavior=behavior,
         target=target,
         features=features / np.linalg.norm(features, axis=1, keepdims=True),
+        defaults=[to_predict(20_000), NOISY_CONTROL],
     )

@@ -6,14 +6,33 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchtd.envs.budgets import LINEAR_SGD, Entry
 from torchtd.envs.task import Spaces, Task
+
+_OPTIMISTIC: Entry = {"when": {"control": True, "net": "linear"}, "set": {"algo.epsilon": 0}}
+"""Where every reward is negative, zero weights are optimistic, which is exploration enough."""
 
 
 class MountainCar(Task):
     """Example 10.1 of Sutton & Barto: rock a weak car out of a valley, at −1 a step."""
 
     spaces = Spaces(3, np.array([-1.2, -0.07]), np.array([0.5, 0.07]))
-    reset_draws = 1
+    reset_draws, gamma = 1, 1.0
+    defaults = (
+        {"when": {"deep": True}, "set": {"features.name": "scaled", "steps": 150_000}},
+        _OPTIMISTIC,
+        {
+            "when": {
+                **LINEAR_SGD,
+                "control": True,
+                "theory": "semi_gradient",
+                "algo.lam": 0,
+                "algo.emphasis": False,
+                "algo.target_every": 0,
+            },
+            "set": {"lr_per_norm": 0.5},
+        },
+    )
 
     def reset(self, uniform: Tensor) -> Tensor:
         return torch.stack([0.2 * uniform[0] - 0.6, torch.zeros_like(uniform[0])])
@@ -35,7 +54,13 @@ class CartPole(Task):
 
     ANGLE, TRACK = math.radians(12), 2.4
     spaces = Spaces(2, -np.array([TRACK, 3, ANGLE, 3.5]), np.array([TRACK, 3, ANGLE, 3.5]))
-    reset_draws, bounded = 4, False
+    reset_draws, time_limit, bounded = 4, 500, False
+    defaults = (
+        {
+            "when": {"control": True, "deep": True, "replayed": True, "algo.n": 1},
+            "set": {"algo.epsilon": 0.1},
+        },
+    )
 
     def reset(self, uniform: Tensor) -> Tensor:
         return 0.1 * uniform - 0.05
@@ -58,7 +83,11 @@ class Acrobot(Task):
 
     SPINS = (4 * math.pi, 9 * math.pi)
     spaces = Spaces(3, -np.array([1, 1, 1, 1, *SPINS]), np.array([1, 1, 1, 1, *SPINS]))
-    reset_draws = 4
+    reset_draws, time_limit = 4, 500
+    defaults = (
+        _OPTIMISTIC,
+        {"when": {"control": True, "deep": True}, "set": {"algo.epsilon": 0.1}},
+    )
 
     def reset(self, uniform: Tensor) -> Tensor:
         return 0.2 * uniform - 0.1

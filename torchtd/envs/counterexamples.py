@@ -1,30 +1,69 @@
 """The small processes on which chapter 11 of Sutton & Barto shows what can go wrong."""
 
+from dataclasses import replace
+from functools import partial
+from typing import Annotated
+
 import numpy as np
 
+from torchtd.envs.budgets import LINEAR_SGD, to_predict
 from torchtd.exact import MDP, Outcomes
+from torchtd.keys import SHARE, Defaults
+
+_ONE_STEP = {**LINEAR_SGD, "algo.lam": 0, "algo.usage": False}
+_PLAIN = {**_ONE_STEP, "control": False, "algo.emphasis": False}
+_BAIRD: Defaults = [  # In prediction, the step sizes are the book's.
+    to_predict(1000),
+    {"when": {**_PLAIN, "algo.n": 1}, "set": {"optim.lr": 0.01}},
+    {
+        "when": {**_PLAIN, "theory": ["gtd2", "tdc"]},
+        "set": {"optim.lr": 0.005, "algo.aux_lr_ratio": 10},
+    },
+    {
+        "when": {
+            **LINEAR_SGD,
+            "theory": "semi_gradient",
+            "algo.emphasis": True,
+            "updates": "expected",
+        },
+        "set": {"optim.lr": 0.03},
+    },
+    {"when": {"control": True}, "set": {"steps": 3000, "algo.behavior": "fixed"}},
+    {"when": {**_ONE_STEP, "control": True}, "set": {"optim.lr": 0.01}},
+    {
+        "when": {**_ONE_STEP, "algo.target": "greedy", "theory": "tdc"},
+        "set": {"optim.lr": 0.05, "algo.aux_lr_ratio": 5},
+    },
+]
 
 
 def w_to_2w(gamma: float = 0.99) -> MDP:
     """One transition from feature 1 to feature 2, repeated and never followed (section 11.2)."""
     outcomes = Outcomes.of([(0, 0, 1, 1, 0), (1, 0, 1, 1, 0)], truncated=True)
     return MDP.create(
-        outcomes, gamma=gamma, features=[[1], [2]], start=[1, 0], initial_weights=[10]
+        outcomes,
+        gamma=gamma,
+        features=[[1], [2]],
+        start=[1, 0],
+        initial_weights=[10],
+        defaults=[to_predict(1000)],
     )
 
 
-def tsitsiklis_van_roy(gamma: float = 0.99, end_prob: float = 0.01) -> MDP:
+def tsitsiklis_van_roy(gamma: float = 0.99, end_prob: Annotated[float, SHARE] = 0.01) -> MDP:
     """w → 2w, where the second state loops or ends, and both are updated equally (example 11.1)."""
     rows = [(0, 0, 1, 1, 0), (1, 0, 1 - end_prob, 1, 0), (1, 0, end_prob, None, 0)]
     outcomes = Outcomes.of(rows, truncated=True)
-    return MDP.create(outcomes, gamma=gamma, features=[[1], [2]], initial_weights=[1])
+    return MDP.create(
+        outcomes, gamma=gamma, features=[[1], [2]], initial_weights=[1], defaults=[to_predict(1000)]
+    )
 
 
 def baird(gamma: float = 0.99, on_policy: bool = False) -> MDP:
     """Baird's seven-state star (figure 11.1). `on_policy` makes the behaviour the target too."""
     dashed = [(s, 0, 1 / 6, to, 0.0) for s in range(7) for to in range(6)]
     solid = [(s, 1, 1.0, 6, 0.0) for s in range(7)]
-    return MDP.create(
+    star = MDP.create(
         Outcomes.of(dashed + solid),
         gamma=gamma,
         behavior=[6 / 7, 1 / 7],
@@ -33,13 +72,27 @@ def baird(gamma: float = 0.99, on_policy: bool = False) -> MDP:
         initial_weights=[1, 1, 1, 1, 1, 1, 10, 1],
         state_names=list("1234567"),
         action_names=["dashed", "solid"],
+        defaults=_BAIRD,
     )
+    return replace(star, in_control=partial(baird_action_values, gamma))
+
+
+def baird_action_values(gamma: float = 0.99) -> MDP:
+    """Baird's star with features for each action, `[states, actions, 15]`.
+
+    Solid has the eight features of the state values, and dashed an indicator for each state.
+    """
+    star = baird(gamma)
+    features = np.zeros((7, 2, 15))
+    features[:, 1, :8], features[:, 0, 8:] = star.features, np.eye(7)
+    weights = np.where(np.arange(15) == 6, 10.0, 1)
+    return replace(star, given_features=features, initial_weights=weights, in_control=None)
 
 
 def spiral(gamma: float = 0.9) -> MDP:
     """Three states in a ring, for the `Spiral` approximator (Tsitsiklis & Van Roy 1997)."""
     rows = [(s, 0, 0.5, to % 3, 0) for s in range(3) for to in (s, s + 1)]
-    return MDP.create(Outcomes.of(rows), gamma=gamma)
+    return MDP.create(Outcomes.of(rows), gamma=gamma, defaults=[to_predict(20_000)])
 
 
 def a_split(gamma: float = 1.0) -> MDP:

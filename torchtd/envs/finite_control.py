@@ -1,11 +1,10 @@
 """Finite control problems from Sutton & Barto."""
 
-from dataclasses import replace
 from math import comb
 
 import numpy as np
 
-from torchtd.envs.counterexamples import baird
+from torchtd.envs.budgets import NOISY_CONTROL
 from torchtd.exact import MDP, Outcomes
 
 
@@ -42,16 +41,12 @@ def access_control(gamma: float = 1.0) -> MDP:
         start=[0] * 4 * servers + [0.25] * 4,
         state_names=[f"{free} free, pays {pay}" for free in range(servers + 1) for pay in pays],
         action_names=["reject", "accept"],
+        defaults=[
+            {"when": {"algo.differential": False}, "set": {"env.gamma": 0.99}},
+            NOISY_CONTROL,
+            {
+                "when": {"control": True, "net": "linear"},
+                "set": {"steps": 1_000_000, "algo.reward_lr_ratio": 0.1},
+            },
+        ],
     )
-
-
-def baird_action_values(gamma: float = 0.99) -> MDP:
-    """Baird's star with features for each action, `[states, actions, 15]`.
-
-    Solid has the eight features of the state values, and dashed an indicator for each state.
-    """
-    star = baird(gamma)
-    features = np.zeros((7, 2, 15))
-    features[:, 1, :8], features[:, 0, 8:] = star.features, np.eye(7)
-    weights = np.where(np.arange(15) == 6, 10.0, 1)
-    return replace(star, given_features=features, initial_weights=weights)

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from torchtd.arrays import Array
 from torchtd.envs.global_generators import OwnGenerators
 from torchtd.envs.gym_spaces import Adapter, brief, mask_reader
 from torchtd.envs.gym_state import Attributes, freeze_statistics, generator_state, packed, unpacked
 from torchtd.errors import InputError, headline
-from torchtd.exact.mdp import Array
 
 TRAINING, EVALUATION = 0, 1
 

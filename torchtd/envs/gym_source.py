@@ -11,6 +11,8 @@ from torchtd.envs.global_generators import restored_afterwards
 from torchtd.envs.gym_bridge import Driver, make_env
 from torchtd.envs.gym_spaces import Adapter
 from torchtd.envs.gym_state import layers
+from torchtd.errors import InputError
+from torchtd.keys import Defaults
 
 _PILOT_STEPS, _PILOT_EPISODES, _PILOT = 5000, 50, 3
 
@@ -18,19 +20,34 @@ _PILOT_STEPS, _PILOT_EPISODES, _PILOT = 5000, 50, 3
 class GymSource:
     """Makes the environment once to look at it, since that may be slow.
 
+    Args:
+        id: a registered id, or `module:Id`.
+        kwargs: for `gymnasium.make`, as in +env.kwargs.is_slippery=false.
+        action_mask: keep to the allowed actions, if the environment says which they are.
+
     Attributes:
-        registered_limit: the time limit that the id brings with it, or 0.
+        time_limit: the one that the id brings with it, or 0.
         name: the id as it is registered, with its version.
         code: the environment's entry point, and the classes of it and its wrappers.
         arguments: of its constructor, the registered ones included.
     """
 
-    def __init__(self, env_id: str, kwargs: dict[str, Any]) -> None:
-        self.env_id, self.kwargs = env_id, kwargs
+    gamma = 0.99
+    defaults: Defaults = ()
+
+    def __init__(
+        self, id: str | None = None, kwargs: dict[str, Any] | None = None, action_mask: bool = True
+    ) -> None:
+        if not id:
+            raise InputError("env=gym needs env.id, as in env.id=CartPole-v1.")
+        if not isinstance(kwargs, dict):
+            raise InputError("env.kwargs must be a mapping, as in +env.kwargs.is_slippery=false.")
+        self.env_id, self.kwargs, self.masks = id, kwargs, action_mask
         with restored_afterwards(), closing(self.make(None)) as env:
             self.adapter, spec = Adapter(env), env.unwrapped.spec
-            self.registered_limit = (env.spec and env.spec.max_episode_steps) or 0
-            self.name, self.arguments = (spec.id, spec.kwargs) if spec else (env_id, kwargs)
+            self.time_limit = (env.spec and env.spec.max_episode_steps) or 0
+            self.spaces = self.adapter.spaces
+            self.name, self.arguments = (spec.id, spec.kwargs) if spec else (id, kwargs)
             self.code = [spec and spec.entry_point, *map(type, layers(env).values())]
 
     def make(self, time_limit: int | None) -> gym.Env[Any, Any]:
@@ -46,10 +63,10 @@ class GymSource:
                 return True
         return False
 
-    def mean_episode_length(self, masks: bool) -> float:
+    def mean_episode_length(self) -> float:
         """Under random actions, from a short trial. It is infinite if no episode ended."""
         rng, ends = np.random.default_rng(0), 0
-        with restored_afterwards(), closing(self._pilot(masks)) as driver:
+        with restored_afterwards(), closing(self._pilot(self.masks)) as driver:
             while driver.steps < _PILOT_STEPS and ends < _PILOT_EPISODES:
                 allowed = (
                     np.ones(self.adapter.spaces.num_actions) if driver.mask is None else driver.mask

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as gs
 
+from torchtd.arrays import Array
 from torchtd.envs.task import Spaces
 from torchtd.errors import InputError
-from torchtd.exact.mdp import Array
 
 MASK = "action_mask"
 

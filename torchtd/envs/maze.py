@@ -1,14 +1,16 @@
 """A grid with a start `A`, vortices `V` and exits `E`, from text."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from torchtd.arrays import Array
+from torchtd.envs.budgets import LINEAR_SGD
 from torchtd.errors import InputError
 from torchtd.exact import MDP, Outcomes
-from torchtd.exact.mdp import Array
+from torchtd.keys import Defaults
 
 DEFAULT = """
 A . . V . V
@@ -19,6 +21,7 @@ V . . . E .
 . . E . V .
 """
 MAX_CELLS = 250_000
+_TIME_LIMIT = 100
 MOVES = {"left": (0, -1), "right": (0, 1), "down": (1, 0), "up": (-1, 0), "stay": (0, 0)}
 _ARROWS = "←→↓↑•"
 _PAYS = {"A": -0.1, ".": -0.1, "V": -1.0, "E": 1.0}
@@ -107,3 +110,32 @@ class Maze:
             numbers = "".join(f"{value:8.3f}" for value in values)
             table.append(f"{i + 1:3} {j + 1:3}  {move:<6}{numbers}")
         return "\n".join([*(" ".join(row) for row in grid), "", *table])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MazeMDP(MDP):
+    """An MDP that knows the maze that it came from."""
+
+    maze: Maze
+
+
+def maze(gamma: float = 0.9, file: str | None = None, continuing: bool = False) -> MazeMDP:
+    """A grid with exits and vortices.
+
+    Args:
+        file: your own grid, as text.
+        continuing: an exit does not end the episode.
+    """
+    grid = Maze.read(file, continuing) if file else Maze.parse(continuing=continuing)
+    defaults: Defaults = [
+        {"set": {"env.time_limit": None if continuing else _TIME_LIMIT}},
+        {"when": {"control": True}, "set": {"algo.explore_steps": 80_000}},
+        {
+            "when": {"control": True, "algo.lam": 0, "algo.emphasis": False, **LINEAR_SGD},
+            "set": {"lr_per_norm": 0.4},
+        },
+    ]
+    return MazeMDP(**vars(replace(grid.mdp(gamma), defaults=defaults)), maze=grid)
+
+
+vars(maze)["time_limit"] = _TIME_LIMIT  # For its registration with Gymnasium

@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,11 @@ from typing import Any
 import numpy as np
 import yaml
 
+from torchtd.arrays import Array
+from torchtd.envs.budgets import NOISY_CONTROL, to_predict
 from torchtd.errors import InputError, unknown
 from torchtd.exact import MDP, Outcomes
-from torchtd.exact.mdp import Array
-from torchtd.yaml_limits import require_modest
+from torchtd.yaml_limits import TEXT_LOADER, require_modest
 
 END = "end"
 _MOST_REPEATED = 2_000_000
@@ -21,7 +23,7 @@ _STATE_KEYS = ("actions", "features", "behavior", "target", "interest")
 _OUTCOME_KEYS = ("to", "prob", "reward")
 
 
-class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[misc]
+class _Loader(TEXT_LOADER):  # type: ignore[misc]
     """Keeps every scalar as text, so that a state called `no` or `010` stays so."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
@@ -42,6 +44,17 @@ def read_mdp(file: str | Path, gamma: float | None = None) -> MDP:
         raise InputError(f"Cannot read the MDP file {file}: {error.strerror}") from None
     except (yaml.YAMLError, InputError) as error:
         raise InputError(f"{file}: {' '.join(str(error).split())}") from None
+
+
+def from_file(gamma: float | None = None, file: str | None = None) -> MDP:
+    """Your own finite MDP.
+
+    Args:
+        file: a YAML file that describes it.
+    """
+    if not file:
+        raise InputError("env=file needs env.file=PATH, a YAML file that describes the MDP.")
+    return replace(read_mdp(file, gamma), defaults=[to_predict(20_000), NOISY_CONTROL])
 
 
 def write_mdp(mdp: MDP, file: str | Path) -> None:

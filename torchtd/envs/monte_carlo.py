@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from torchtd.envs.budgets import to_predict
 from torchtd.exact import MDP, Outcomes
 
 type Hand = tuple[int, bool]
@@ -53,10 +54,17 @@ def blackjack(gamma: float = 1.0) -> MDP:
         weighting=start,
         state_names=[f"{'soft' if ace else 'hard'} {total}" for total, ace in hands],
         action_names=["stick", "hit"],
+        defaults=[to_predict(20_000)],
     )
 
 
 def infinite_variance(gamma: float = 1.0) -> MDP:
     """Example 5.5: one state, on which ordinary importance sampling never settles."""
     rows = [(0, 0, 0.9, 0, 0), (0, 0, 0.1, None, 1), (0, 1, 1, None, 0)]
-    return MDP.create(Outcomes.of(rows), gamma=gamma, target=[1, 0], action_names=["left", "right"])
+    return MDP.create(
+        Outcomes.of(rows),
+        gamma=gamma,
+        target=[1, 0],
+        action_names=["left", "right"],
+        defaults=[to_predict(20_000)],
+    )

@@ -13,12 +13,11 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from torchtd.envs.catalog import FINITE, TASKS
-from torchtd.envs.maze import Maze
-from torchtd.envs.mdp_file import read_mdp
+from torchtd.config.files import option_keys, options
+from torchtd.envs.task import Task
 from torchtd.exact import MDP
-
-_TIME_LIMITS = {"acrobot": 500, "cartpole": 500, "maze": 100}
+from torchtd.naming import locate
+from torchtd.parts import Part
 
 
 class FiniteEnv(gym.Env[Any, Any]):
@@ -51,8 +50,8 @@ class FiniteEnv(gym.Env[Any, Any]):
 class TaskEnv(gym.Env[Any, Any]):
     """A task in tensors, one step at a time."""
 
-    def __init__(self, name: str) -> None:
-        self.task = TASKS[name]()
+    def __init__(self, make: Callable[..., Task], **options: Any) -> None:
+        self.task = make(**options)
         spaces = self.task.spaces
         low, high = (bound.astype(np.float32) for bound in (spaces.low, spaces.high))
         if not self.task.bounded:
@@ -83,20 +82,21 @@ def _require_action(env: gym.Env[Any, Any], action: int) -> None:
         raise ValueError(f"{action!r} is not in {env.action_space}")
 
 
-def _maze(file: str | None = None, continuing: bool = False) -> MDP:
-    return (Maze.read(file, continuing) if file else Maze.parse(continuing=continuing)).mdp()
-
-
 def gym_id(name: str) -> str:
     """`random_walk` is `torchtd/RandomWalk-v0`."""
     return f"torchtd/{name.title().replace('_', '')}-v0"
 
 
-ENVIRONMENTS: dict[str, Any] = {
-    **{name: partial(FiniteEnv, make) for name, make in FINITE.items()},
-    **{name: partial(TaskEnv, name) for name in TASKS},
-    "maze": partial(FiniteEnv, _maze),
-    "file": partial(FiniteEnv, read_mdp),
-}
-for _name, _make in ENVIRONMENTS.items():
-    gym.register(gym_id(_name), _make, max_episode_steps=_TIME_LIMITS.get(_name))
+def _register(name: str) -> bool:
+    """Register an option of the group `env`, if it is a problem of ours."""
+    own = {key.removeprefix("env."): x for key, x in option_keys("env", name).items()}
+    if not own.get("_target_") or "id" in own:
+        return False
+    make = locate("env", own["_target_"])
+    kind = TaskEnv if isinstance(make, type) and issubclass(make, Task) else FiniteEnv
+    entry = partial(kind, partial(make, **Part(name, make).keywords(own, {})))
+    gym.register(gym_id(name), entry, max_episode_steps=getattr(make, "time_limit", None))
+    return True
+
+
+ENVIRONMENTS = [name for name in options("env") if _register(name)]

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchtd.arrays import Array
 from torchtd.errors import InputError
-from torchtd.exact.mdp import Array
 from torchtd.functional import per_row
 
 MAX_ROWS = 2**24

@@ -1,14 +1,16 @@
 """What an environment written in tensors provides."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torchtd.arrays import Array
 from torchtd.envs.sampling import Categorical, start_states
 from torchtd.exact import MDP
-from torchtd.exact.mdp import Array
+from torchtd.keys import Defaults
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,28 +29,48 @@ class Spaces:
     sizes: tuple[int, ...] | None = None
     pixels: Array | bool = False
 
+    def __post_init__(self) -> None:
+        low, high = (np.atleast_1d(x) for x in np.broadcast_arrays(self.low, self.high))
+        vars(self).update(low=low, high=high)
+
     @classmethod
     def discrete(cls, num_actions: int, sizes: tuple[int, ...]) -> "Spaces":
         return cls(num_actions, np.full(len(sizes), -0.5), np.array(sizes) - 0.5, sizes)
 
 
 class Task:
-    """One environment, as pure functions of its state and of uniform draws."""
+    """One environment, as pure functions of its state and of uniform draws from [0, 1).
+
+    A state is a tensor, or a dictionary or tuple of them. To be batched and compiled, the
+    functions must not read a tensor's value in Python: write `torch.where` for `if`.
+    """
 
     spaces: Spaces
-    reset_draws: int
+    reset_draws = 0
+    """How many uniform numbers `reset` is given."""
     step_draws = 0
+    """How many uniform numbers `step` is given."""
+    gamma = 0.99
+    """The default of `env.gamma`."""
+    time_limit: int | None = None
+    """The default of `env.time_limit`."""
+    terminates = True
+    """Whether an episode can end by itself. If not, the task is a continuing one."""
     bounded = True
     """Whether observations stay within the bounds of `spaces`."""
+    defaults: Defaults = ()
+    """The sizes and step sizes that suit it, where they differ from those of any task."""
 
-    def reset(self, uniform: Tensor) -> Tensor:
+    def reset(self, uniform: Tensor) -> Any:
+        """An episode's first state."""
         raise NotImplementedError
 
-    def step(self, state: Tensor, action: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def step(self, state: Any, action: Tensor, uniform: Tensor) -> tuple[Any, Tensor, Tensor]:
         """The next state, the reward, and whether the episode terminated."""
         raise NotImplementedError
 
-    def observe(self, state: Tensor) -> Tensor:
+    def observe(self, state: Any) -> Tensor:
+        """What the agent is shown, shaped like `spaces.low`."""
         return state
 
 

@@ -5,10 +5,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
+from torchtd.arrays import Array
 from torchtd.errors import InputError, unknown
 from torchtd.exact.chain import Chain
 from torchtd.exact.expected_update import ExpectedUpdate, Method, expected_update
-from torchtd.exact.mdp import Array
 from torchtd.exact.objectives import RANK_TOLERANCE, Objectives, Squares
 
 OBJECTIVES = ("ve", "be", "pbe", "tde", "re")

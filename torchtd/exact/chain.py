@@ -5,9 +5,10 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from torchtd.arrays import Array
 from torchtd.errors import InputError
 from torchtd.exact.markov import Matrix, closed_classes, discounted_sum, long_run_shares
-from torchtd.exact.mdp import MDP, Array
+from torchtd.exact.mdp import MDP
 
 
 class Chain:

@@ -5,10 +5,11 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
+from torchtd.arrays import Array
 from torchtd.errors import InputError
 from torchtd.exact.chain import Chain
 from torchtd.exact.markov import Matrix, closed_classes, discounted_sum
-from torchtd.exact.mdp import MDP, Array
+from torchtd.exact.mdp import MDP
 
 _MAX_SWEEPS, _MAX_ITERATIONS = 200_000, 300
 

@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
+from torchtd.arrays import Array
 from torchtd.errors import InputError
 from torchtd.exact.chain import Chain
 from torchtd.exact.markov import discounted_sum
-from torchtd.exact.mdp import Array
 from torchtd.exact.objectives import RANK_TOLERANCE
 
-RULES = ("semi_gradient", "residual", "naive_residual", "gtd2", "tdc", "htd", "averager")
+RULES = ("semi_gradient", "residual", "naive_residual", "gtd2", "tdc", "tdrc", "htd", "averager")
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Method:
     """A linear prediction method. The default is one-step semi-gradient TD.
 
     Attributes:
-        rule: one of `RULES`. TDRC is `tdc` with `beta`.
+        rule: one of `RULES`. `tdrc` is `tdc`, and either takes `beta`.
         lam: λ.
         n: the steps of an n-step return, for the semi-gradient rule.
         cut: each outcome's trace coefficient c, if it is not λρ.
@@ -131,7 +131,7 @@ def expected_update(chain: Chain, x: Array, method: Method) -> ExpectedUpdate:
         total = method.reward_lr_ratio * _n_step_sum(chain, weight, method.n, rho)
         rows, offsets = [a, total[None] @ change], [b, total[None] @ reward[:, None]]
     matrix, offset = np.vstack(rows), np.concatenate([part.ravel() for part in offsets])
-    if method.rule not in ("gtd2", "tdc", "htd"):
+    if method.rule not in ("gtd2", "tdc", "tdrc", "htd"):
         return ExpectedUpdate(matrix, offset, d)
 
     # Δw gains −coupling @ h, and Δh = η(b − aw − curvature @ h).

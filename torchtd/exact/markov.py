@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
-from torchtd.exact.mdp import Array
+from torchtd.arrays import Array
 
 type Matrix = Any  # A SciPy sparse array.
 

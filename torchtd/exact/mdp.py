@@ -1,16 +1,17 @@
 """A finite Markov decision process, as data."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from torchtd.arrays import Array
 from torchtd.errors import InputError
+from torchtd.keys import Defaults
 
-type Array = NDArray[Any]
 TOLERANCE = 1e-6
 
 
@@ -71,6 +72,9 @@ class MDP:
         interest: how much each state matters to emphatic methods.
         weighting: the objectives' state weighting, if it is not b's stationary distribution.
         initial_weights: where linear methods start, if not at zero.
+        defaults: the sizes and step sizes that suit training on it.
+        features_of: a seed's own features, if each run draws them.
+        in_control: builds the same problem with features for each action, if it has such.
     """
 
     outcomes: Outcomes
@@ -84,6 +88,9 @@ class MDP:
     initial_weights: Array | None
     state_names: Sequence[str]
     action_names: Sequence[str]
+    defaults: Defaults = ()
+    features_of: Callable[[int], Array] | None = None
+    in_control: Callable[[], "MDP"] | None = None
 
     @cached_property
     def features(self) -> Array:
@@ -101,7 +108,9 @@ class MDP:
         x, weights = _array("features", features, (self.num_states, -1)), self.initial_weights
         if weights is not None:
             weights = np.linalg.lstsq(x, self.features @ weights)[0]
-        return replace(self, given_features=x, initial_weights=weights)
+        return replace(
+            self, given_features=x, initial_weights=weights, features_of=None, in_control=None
+        )
 
     @property
     def num_states(self) -> int:
@@ -126,6 +135,7 @@ class MDP:
         initial_weights: ArrayLike | None = None,
         state_names: Sequence[str] | None = None,
         action_names: Sequence[str] | None = None,
+        defaults: Defaults = (),
     ) -> "MDP":
         """Check the parts and put them together.
 
@@ -175,6 +185,7 @@ class MDP:
             initial_weights,
             states,
             actions,
+            defaults,
         )
 
     @classmethod

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from torchtd.arrays import Array
 from torchtd.exact.chain import Chain
 from torchtd.exact.markov import Matrix
-from torchtd.exact.mdp import Array
 
 RANK_TOLERANCE = 1e-10
 

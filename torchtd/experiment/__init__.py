@@ -1,1 +1,1 @@
-"""From a config to objects, runs and a run folder."""
+"""Runs a job: its batches and chunks, Gymnasium's steps, signals and recording."""

@@ -9,19 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchtd.building.problems import Problem
 from torchtd.engine import Runs
 from torchtd.envs import gym_saving
 from torchtd.envs.global_generators import restored_afterwards
 from torchtd.envs.gym_bridge import TRAINING, Driver, Origin
 from torchtd.envs.gym_saving import Restored
-from torchtd.experiment.problems import Problem
+from torchtd.errors import InputError
 from torchtd.trees import Tree, choose
 
 log = logging.getLogger(__name__)
 
 
 class GymRuns:
-    """The environments of training.
+    """The environments of training: `num_envs` for each run, one run after another.
 
     Attributes:
         masks: whether actions keep to the environment's masks.
@@ -31,14 +32,22 @@ class GymRuns:
 
     begin: Callable[[Tree], Tree]
 
-    def __init__(self, problem: Problem, like: Tensor, masks: bool, origin: Origin | None) -> None:
-        self.problem, self.like, self.masks, self.origin = problem, like, masks, origin
+    def __init__(
+        self, problem: Problem, like: Tensor, num_envs: int, origin: Origin | None
+    ) -> None:
+        assert problem.gym
+        if num_envs > 1 and problem.gym.exclusive:
+            raise InputError(
+                f"Only one {problem.gym.name} can be open at a time, so num_envs must be 1."
+            )
+        self.problem, self.like, self.num_envs, self.origin = problem, like, num_envs, origin
+        self.masks = problem.gym.masks
         self.drivers: list[Driver] = []
 
-    def blank(self, count: int) -> Tree:
+    def blank(self, runs: int) -> Tree:
         """Inputs that an `External` world can read, before any environment is made."""
         assert self.problem.adapter
-        spaces = self.problem.spaces
+        spaces, count = self.problem.spaces, runs * self.num_envs
         self.observations = np.zeros((count, 2, *spaces.low.shape), self.problem.adapter.dtype)
         self.allowed = np.ones((count, 2, spaces.num_actions), np.uint8)
         self.signals = torch.zeros(count, 3, dtype=self.like.dtype).numpy()
@@ -49,7 +58,12 @@ class GymRuns:
         self.close()
         self.blank(len(seeds))
         for seed in seeds:
-            self.drivers.append(self.driver(seed))
+            self.drivers.append(first := self.driver(seed))
+            for i in range(1, self.num_envs):  # They share any layout that the first one drew.
+                make = self.problem.make_env
+                self.drivers.append(
+                    Driver(make, seed, TRAINING, i, masks=self.masks, origin=first.origin)
+                )
         return self._onward_inputs()
 
     def driver(self, seed: int) -> Driver:
@@ -66,15 +80,16 @@ class GymRuns:
         with restored_afterwards():
             for _ in range(steps):
                 if until is not None:
-                    active = (runs.read("episodes") < until).nonzero()[:, 0].tolist()
+                    unfinished = runs.read("episodes") < until
+                    active = unfinished.repeat_interleave(self.num_envs).nonzero()[:, 0].tolist()
                     if not active:
                         return
-                actions = runs.read("source", "choice", "action").tolist()
-                for run in active:
-                    driver = self.drivers[run]
-                    self.observations[run, 0], *self.signals[run] = driver.step(actions[run])
-                    self.allowed[run, 0] = 1 if driver.reached_mask is None else driver.reached_mask
-                    self._show(run)
+                actions = runs.read("source", "choice", "action").flatten().tolist()
+                for i in active:
+                    driver = self.drivers[i]
+                    self.observations[i, 0], *self.signals[i] = driver.step(actions[i])
+                    self.allowed[i, 0] = 1 if driver.reached_mask is None else driver.reached_mask
+                    self._show(i)
                 for feed in feeds:
                     feed()
                 runs.advance(1)
@@ -86,14 +101,14 @@ class GymRuns:
         outcomes = Counter(self.put_back(snapshots, runs, by_playing=False))
         if count := outcomes[Restored.NOT]:
             log.warning(
-                "The environments of %d runs cannot be restored. Each drops its unfinished episode "
+                "%d environments cannot be restored. Each drops its unfinished episode "
                 "and begins a new one, so from here on it differs from an unbroken run.",
                 count,
             )
         if count := outcomes[Restored.AS_FAR_AS_SEEN]:
             hidden = ", ".join(snapshots[0]["hidden"][:3])
             log.warning(
-                "The environments of %d runs show the observations that they were saved at, but "
+                "%d environments show the observations that they were saved at, but "
                 "part of their state cannot be restored or compared%s. So from here on they may "
                 "differ from an unbroken run.",
                 count,
@@ -104,23 +119,29 @@ class GymRuns:
         self, snapshots: list[dict[str, Any]], runs: Runs, by_playing: bool
     ) -> list[Restored]:
         """Where an environment cannot return to its snapshot, its run begins a new episode."""
-        each = zip(self.drivers, snapshots, runs.read("step").tolist(), strict=True)
+        steps = runs.read("step").repeat_interleave(self.num_envs).tolist()
+        each = zip(self.drivers, snapshots, steps, strict=True)
         outcomes = [gym_saving.restore(*own, by_playing) for own in each]
         lost = torch.tensor([x is Restored.NOT for x in outcomes], device=self.like.device)
         if lost.any():
             old, new = runs.read("source"), self.begin(self._onward_inputs())
             new["totals"] = old["totals"]
-            runs.write(torch.func.vmap(choose)(lost, new, old), "state", "source")
+            pick = torch.func.vmap(choose if self.num_envs == 1 else torch.func.vmap(choose))
+            runs.write(pick(self._by_run(lost), new, old), "state", "source")
         return outcomes
 
-    def _show(self, run: int) -> None:
-        driver = self.drivers[run]
-        self.observations[run, 1] = driver.obs
-        self.allowed[run, 1] = 1 if driver.mask is None else driver.mask
+    def _by_run(self, x: Tensor) -> Tensor:
+        """From `[environments, ...]` to `[runs, num_envs, ...]`. One environment has no axis."""
+        return x if self.num_envs == 1 else x.unflatten(0, (-1, self.num_envs))
+
+    def _show(self, i: int) -> None:
+        driver = self.drivers[i]
+        self.observations[i, 1] = driver.obs
+        self.allowed[i, 1] = 1 if driver.mask is None else driver.mask
 
     def _onward_inputs(self) -> Tree:
-        for run in range(len(self.drivers)):
-            self._show(run)
+        for i in range(len(self.drivers)):
+            self._show(i)
         return self._inputs()
 
     def _inputs(self) -> Tree:
@@ -131,4 +152,4 @@ class GymRuns:
         arrays = {"observations": self.observations, "signals": self.signals}
         if self.masks:
             arrays["action_masks"] = self.allowed
-        return {name: torch.from_numpy(x) for name, x in arrays.items()}
+        return {name: self._by_run(torch.from_numpy(x)) for name, x in arrays.items()}

@@ -2,33 +2,35 @@
 
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
-import torch
 from tqdm import tqdm
 
+from torchtd.building.fingerprints import with_digests
+from torchtd.config.flat import Config, title
+from torchtd.config.grid import batches, grid
+from torchtd.config.schema import has_effect
+from torchtd.defaults.resolving import resolve
 from torchtd.engine import Engine
-from torchtd.errors import InputError, unknown
-from torchtd.experiment import signals, summary
-from torchtd.experiment.board import Board
-from torchtd.experiment.chunks import Chunk, divide, runs_that_fit
-from torchtd.experiment.collection import Collection
-from torchtd.experiment.command_line import Interrupted
-from torchtd.experiment.defaults import resolve
-from torchtd.experiment.fingerprints import with_digests
-from torchtd.experiment.folder import EVENTS, WEIGHTS, RunFolder, new_folder
-from torchtd.experiment.forecast import Forecast
-from torchtd.experiment.history import History, evaluation_points
-from torchtd.experiment.memory import require_memory
-from torchtd.experiment.meter import Point
-from torchtd.experiment.migrations import FORMAT
+from torchtd.errors import InputError, Interrupted, unknown
+from torchtd.experiment import signals
 from torchtd.experiment.opening import announce
 from torchtd.experiment.population import Population
-from torchtd.experiment.problems import GYM_SOURCES
-from torchtd.experiment.settings import Config, batches, grid, seeds_of
+from torchtd.experiment.process import one_thread
+from torchtd.meters.base import About, Point
+from torchtd.meters.forecast import Forecast
+from torchtd.naming import metric_name
+from torchtd.resources import require_memory
+from torchtd.store import summary
+from torchtd.store.board import Board
+from torchtd.store.chunks import Chunk, divide, runs_that_fit
+from torchtd.store.collection import Collection
+from torchtd.store.files import folder_name, new_folder
+from torchtd.store.folder import EVENTS, WEIGHTS, RunFolder
+from torchtd.store.history import History, evaluation_points
+from torchtd.store.migrations import FORMAT
 
 log = logging.getLogger(__name__)
 
@@ -46,9 +48,9 @@ def train(config: Config, quiet: bool = False) -> RunFolder:
         log.info("This run has already finished.")
         return folder
     try:
-        with _one_thread():
+        with one_thread():
             job = Job(resolved, must_compile=config["engine"] == "compiled")
-            name = f"{config['algo.name']}_{config['env.name']}"
+            name = folder_name(f"{title(resolved, 'algo')}_{title(resolved, 'env')}")
             folder = folder or RunFolder(new_folder(name))
             with signals.stopping_at_once(folder.path) as received, folder.locked():
                 folder.require_same(job.config)
@@ -67,7 +69,6 @@ def is_finished(config: Config) -> bool:
 
 def _compared(config: Config) -> tuple[Config, bool]:
     """The resolved config, and whether its folder holds that run, finished."""
-    GYM_SOURCES.clear()
     folder = RunFolder(config["out"]) if config["out"] else None
     stored = folder.read_config_of_work() if folder else None
     config = with_digests(resolve(config, stored))
@@ -78,52 +79,63 @@ def _compared(config: Config) -> tuple[Config, bool]:
     return config, same_budget and bool(folder.read_results())
 
 
+class _Bar(tqdm):  # type: ignore[type-arg]
+    monitor_interval = 0  # Or tqdm would leave a thread running.
+
+
 class Job:
     """Building one checks it. Its chunks then train in turn, each with a checkpoint of its own."""
 
     def __init__(self, config: Config, must_compile: bool = False) -> None:
-        self.must_compile = must_compile
-        self.settings, self.seeds = grid(config), seeds_of(config)
-        self.unit = "episodes" if config["episodes"] else "steps"
+        self.must_compile, self.settings = must_compile, grid(config)
+        self.first = first = self.settings[0]
+        self.seeds, self.unit = first.seeds, first.unit
+        self.wanted = [*map(metric_name, first.metrics or ())]
         runs = len(self.settings) * len(self.seeds)
         require_memory(runs * _BYTES_OF_SUMMARY, f"The summary of {runs:,} runs")
-        points = 0 if config["eval_per_decade"] else config[self.unit] / config["eval_every"]
-        recorded = (points + 2) * 8 * (2 * len(config["metrics"] or ()) or _MOST_METRICS)
+        points = 0 if first.eval_per_decade else first[self.unit] / first.eval_every
+        recorded = (points + 2) * 8 * (2 * len(self.wanted) or _MOST_METRICS)
         require_memory(recorded, "One run's metrics", "Use a larger eval_every.")
-        self.points, self.batches = evaluation_points(config), batches(self.settings)
+        self.points, self.batches = evaluation_points(first), batches(self.settings)
         self.populations = [Population([self.settings[i] for i in b]) for b in self.batches]
-        each = recorded + max(population.bytes_per_run for population in self.populations)
-        largest = max(population.count for population in self.populations)
-        most = config["chunk_runs"] or min(runs_that_fit(each, config), largest)
-        gym = self.populations[0].problem.gym
-        if gym and min(most, largest) > 1 and gym.exclusive:
-            most = 1
-        require_memory(min(most, largest) * each, f"{most:,} runs", device=config["device"])
+        most = self._runs_in_a_chunk(recorded + max(x.bytes_per_run for x in self.populations))
         self.config = config | {"chunk_runs": most}
         self.chunks = divide(self.batches, self.seeds, most)
-        self._consult_theory()
-        if config["metrics"]:
+        self._consult_meters()
+        if self.wanted:
             known = {name for population in self.populations for name in population.metric_names()}
-            if missing := [name for name in config["metrics"] if name not in known]:
+            if missing := [name for name in self.wanted if name not in known]:
                 raise unknown("metric", missing[0], known)
 
-    def _consult_theory(self) -> None:
-        """Each setting's forecast and size of values, which are those of all its seeds."""
+    def _runs_in_a_chunk(self, bytes_per_run: float) -> int:
+        largest, gym = max(x.count for x in self.populations), self.populations[0].problem.gym
+        most = self.first.chunk_runs or min(runs_that_fit(bytes_per_run, self.first), largest)
+        if gym and min(most, largest) > 1 and gym.exclusive:
+            most = 1
+        needed = min(most, largest) * bytes_per_run
+        require_memory(needed, f"{most:,} runs", device=self.first.device)
+        return most
+
+    def _consult_meters(self) -> None:
+        """What each metric is, and each setting's forecast and size of values."""
+        self.about: dict[str, About] = {}
         self.scales = np.zeros(len(self.settings))
         self.forecasts: list[Forecast | None] = [None] * len(self.settings)
         for batch, population in zip(self.batches, self.populations, strict=True):
             population.prepare(population.settings, self.seeds)
-            errors = population.meters[0]
-            self.scales[batch] = getattr(errors, "scale", 0)
-            for i, forecast in zip(batch, getattr(errors, "forecasts", ()), strict=False):
+            for meter in population.meters:
+                self.about |= meter.about
+            self.scales[batch] = population.meters[0].scale
+            for i, forecast in zip(batch, population.meters[0].forecasts, strict=False):
                 self.forecasts[i] = forecast
 
     def run(self, folder: RunFolder, received: list[int], quiet: bool) -> None:
         """`received` fills with the signals that ask the job to stop."""
         self.folder, self.received = folder, received
         self._check_checkpoints()
+        facts = [population.assembly.facts for population in self.populations]
         if not quiet:
-            announce(self.settings, self.forecasts)
+            announce(self.settings, facts, self.forecasts)
         if len(self.chunks) > len(self.batches):
             log.info("Training in %d chunks, one after another.", len(self.chunks))
         if stored := folder.read_config_of_work():
@@ -134,10 +146,11 @@ class Job:
         finished = {self.unit: stored[self.unit]} if stored and self.extending else {}
         folder.write_config(self.config | finished)
         folder.write_status("running")
-        self.board = Board(folder.path / EVENTS, self.settings, self.points)
+        shown = [key for key in self.config if any(has_effect(key, each) for each in facts)]
+        self.board = Board(folder.path / EVENTS, self.settings, self.points, shown)
         total, unit = len(self.chunks) * int(self.points[-1]), f" {self.unit}"
         try:
-            with tqdm(total=total, unit=unit, unit_scale=True, disable=quiet or None) as self.bar:
+            with _Bar(total=total, unit=unit, unit_scale=True, disable=quiet or None) as self.bar:
                 for done, chunk in enumerate(self.chunks):
                     self.bar.update(done * int(self.points[-1]) - self.bar.n)
                     self._complete(chunk)
@@ -157,8 +170,11 @@ class Job:
                 self.populations[chunk.batch].require_fit(saved["runs"], saved["format"] < FORMAT)
                 counter = "step" if self.unit == "steps" else "episodes"
                 reached = max(int(part[counter].max()) for part in saved["runs"]["state"])
-                under_way = self.unit == "episodes" and not saved["weights"]
-                least = max(least, reached + under_way)
+                together = self.first.num_envs
+                if self.unit == "steps":
+                    least = max(least, reached * together)
+                else:  # Episodes that end in one step can carry a run past its budget.
+                    least = max(least, reached - together + 1 + (not saved["weights"]))
         if self.points[-1] < least:
             raise InputError(
                 f"{self.folder.path} has trained past {self.unit}={self.points[-1]}. Give at least "
@@ -167,7 +183,7 @@ class Job:
 
     def _complete(self, chunk: Chunk) -> None:
         saved = self.folder.read_checkpoint(chunk.checkpoint, verify=False)
-        history, population = History(self.points, self.config), self.populations[chunk.batch]
+        history, population = self._blank_history(), self.populations[chunk.batch]
         if saved:
             history.restore(saved["history"])
             # A budget's last point is measured in its own way. If that role moves, it is redone.
@@ -184,12 +200,18 @@ class Job:
             self._stop_if_asked()
         self.board.update(chunk, history)
 
+    def _blank_history(self) -> History:
+        return History(self.points, self.first.dtype, self.wanted)
+
+    def _collection(self) -> Collection:
+        return Collection(self.folder, self.first, self.chunks, self._blank_history())
+
     def _engine(self, saved: dict[str, Any] | None) -> Engine:
         """Compiled runs go on in the blocks that they began in, which keeps every bit."""
         began = saved["runs"]["engine"] if saved else {"compiled": False}
-        block = began["block"] if began["compiled"] else self.config["block_runs"]
-        compiled = self.config["engine"] == "compiled"
-        return Engine(compiled, self.config["workers"], block, required=self.must_compile)
+        block = began["block"] if began["compiled"] else self.first.block_runs
+        compiled = self.first.engine == "compiled"
+        return Engine(compiled, self.first.workers, block, required=self.must_compile)
 
     def _train(self, chunk: Chunk, history: History, population: Population) -> None:
         self.saved_at = self.logged_at = time.monotonic()
@@ -213,10 +235,10 @@ class Job:
     def _attend(self, chunk: Chunk, history: History, population: Population) -> None:
         """Between stretches of training: write what is due, and stop if asked to."""
         now, stopping = time.monotonic(), bool(self.received)
-        if stopping or now - self.saved_at > self.config["checkpoint_seconds"]:
+        if stopping or now - self.saved_at > self.first.checkpoint_seconds:
             self._save(chunk, history, population)
             if not self.extending and (stopping or len(self.chunks) == 1):
-                Collection(self.folder, self.config, self.chunks, self.points).write_metrics()
+                self._collection().write_metrics()
             self.saved_at = time.monotonic()
         if stopping or now - self.logged_at > _SECONDS_BETWEEN_EVENTS:
             self.board.update(chunk, history)
@@ -236,7 +258,7 @@ class Job:
         })  # fmt: skip
 
     def _finish(self) -> None:
-        whole = Collection(self.folder, self.config, self.chunks, self.points)
+        whole = self._collection()
         whole.write_metrics(staged=True)
         weights = {"settings": whole.weights(), "wrappers": whole.wrappers()}
         self.folder.write_tensors(WEIGHTS, weights, staged=True)
@@ -248,17 +270,7 @@ class Job:
             "block_runs": whole.block(),
             "unit": self.unit,
             "num_seeds": len(self.seeds),
+            "metrics": {name: self.about[name]._asdict() for name in whole.by_run["initial"]},
             "initial": summary.initial_figures(whole.by_run["initial"]),
             "settings": summary.summarize(self.settings, *figures),
         }, staged=True)  # fmt: skip
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """Threads inside these small operators only slow them, and would make sums vary."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

@@ -3,8 +3,9 @@
 import logging
 from collections import Counter
 
-from torchtd.experiment.forecast import Forecast
-from torchtd.experiment.settings import Setting, label
+from torchtd.config.flat import label
+from torchtd.config.schema import Facts, Setting, has_effect
+from torchtd.meters.forecast import Forecast
 
 log = logging.getLogger(__name__)
 
@@ -21,19 +22,21 @@ _ANNOUNCED = {  # Tuned values that are worth a line, unless they are these.
     "features.name": "own",
     "net.channels_first": False,
 }
-_GROUPS = ("algo.", "env.", "features.", "net.", "optim.", "eval.")
 
 
-def announce(settings: list[Setting], forecasts: list[Forecast | None]) -> None:
-    """The given keys that do nothing, the defaults that were chosen, and what theory says."""
+def announce(settings: list[Setting], facts: list[Facts], forecasts: list[Forecast | None]) -> None:
+    """The given keys that do nothing, the defaults that were chosen, and what theory says.
+
+    `facts` are those of each batch.
+    """
     config = settings[0].config
-    unread = config.keys() - settings[0].read
+    idle = {key for key in config if not any(has_effect(key, each) for each in facts)}
     for key in config["given"]:
-        if key in unread and key.startswith(_GROUPS) and not key.endswith(".name"):
+        if key in idle:
             log.warning("Note: %s has no effect on this run.", key)
     shown = []
-    for key in (config.keys() & _ANNOUNCED.keys()) - unread - {*config["given"]}:
-        values = list(dict.fromkeys(setting.unnoted()[key] for setting in settings))
+    for key in (config.keys() & _ANNOUNCED.keys()) - idle - {*config["given"]}:
+        values = list(dict.fromkeys(setting[key] for setting in settings))
         if values != [_ANNOUNCED[key]]:
             varies = f"{min(values)} to {max(values)} by setting"
             shown.append(f"{key.removesuffix('.name')}={varies if values[1:] else values[0]}")

@@ -1,7 +1,7 @@
 """The runs of one batch of settings: built, advanced and measured together."""
 
 import copy
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
@@ -13,61 +13,61 @@ from torch import Tensor
 
 from torchtd.agents import training
 from torchtd.agents.source import Moment
+from torchtd.arrays import Array
+from torchtd.blame import blaming
+from torchtd.building.assembly import Assembly
+from torchtd.building.experience import sweep_rows
+from torchtd.building.initial import initial_tensors
+from torchtd.building.problems import make_problem
+from torchtd.building.representation import Representation
+from torchtd.building.suitability import check_suitable
+from torchtd.config.grid import envelope
+from torchtd.config.schema import Setting
 from torchtd.engine import Engine, Program, Runs, over_runs
 from torchtd.engine.runs import find_tables
-from torchtd.envs.global_generators import OwnGenerators, restored_afterwards
-from torchtd.errors import InputError, headline
-from torchtd.exact.mdp import Array
-from torchtd.experiment import methods
-from torchtd.experiment.assembly import Assembly, sweep_rows
-from torchtd.experiment.meter import Point
-from torchtd.experiment.metrics import RATIOS_OF_TOTALS, make_meters
-from torchtd.experiment.problems import make_problem
-from torchtd.experiment.representation import Representation
-from torchtd.experiment.settings import Setting, envelope, runs_users_code, seeds_of
-from torchtd.experiment.suitability import check_suitable
+from torchtd.envs.global_generators import OwnGenerators
+from torchtd.errors import InputError
+from torchtd.functional import evaluating
+from torchtd.meters.base import Point
+from torchtd.meters.training import make_meters
+from torchtd.naming import short
 from torchtd.nets.normalized import deviation
+from torchtd.store.sameness import DIGESTS
+from torchtd.store.statistics import RATIOS_OF_TOTALS
 from torchtd.trees import Tree, leaves, size_in_bytes, tree_map
 
 if TYPE_CHECKING:
     from torchtd.experiment.gym_runs import GymRuns
 
 _UNTIL = ("given", "until")
-_STATISTICS = ("value.mean", "value.variance", "aux.mean", "aux.variance")
-
-
-class _Asked(dict[str, Tensor]):
-    """Hyperparameters made on demand, to learn which a method reads."""
-
-    def __init__(self, setting: Setting, like: Tensor) -> None:
-        self.setting, self.like = setting, like
-
-    def __missing__(self, key: str) -> Tensor:
-        return self.setdefault(key, self.like.new_tensor(self.setting[key]))
 
 
 class Population:
     """Settings × seeds, setting by setting. Building one checks it and costs little; `start`
-    makes the runs, or a chunk of them."""
+    makes the runs, or a chunk of them.
+
+    Attributes:
+        steps: the steps that the runs have taken, each over all its environments.
+    """
 
     def __init__(self, settings: list[Setting]) -> None:
         self.settings, self.setting = settings, envelope(settings)
         setting = self.setting
-        self.seeds = seeds_of(setting.config)
-        self.count, self.by_episodes = len(settings) * len(self.seeds), bool(setting["episodes"])
+        self.seeds = setting.seeds
+        self.count, self.by_episodes = len(settings) * len(self.seeds), bool(setting.episodes)
         self.problem = make_problem(setting)
-        for each in (setting, *settings):
-            check_suitable(each, self.problem)
         self.representation = Representation(setting, self.problem)
         with OwnGenerators(0):
             self.assembly = Assembly(setting, self.representation)
+        for each in settings:
+            check_suitable(each, self.assembly.rule)
         self.like = self.assembly.like
-        self.asked = _Asked(setting, self.like)
-        source, self.learner = self.assembly(self.asked, self.like.int())
+        hyper = tree_map(itemgetter(0), self.assembly.hyper([setting], 1))
+        source, self.learner = self.assembly(hyper, self.like.int())
         self.draws = source.draws | self.learner.draws
         program = training.program(self.assembly, self.draws, self.by_episodes)
         on_cpu = partial(_program_on_cpu, setting)
-        self.program = replace(program, checked=runs_users_code(setting.config), on_cpu=on_cpu)
+        self.program = replace(program, checked=_runs_users_code(setting), on_cpu=on_cpu)
         self.gym = self._gym_runs() if self.problem.gym else None
         self.chosen: tuple[list[Setting], range] | None = None
         self.bytes_per_run = self._try_one_run()
@@ -111,21 +111,22 @@ class Population:
             self.gym.begin = self._begin_episode
         if saved:
             self.runs.restore([_conformed(part, state) for part in saved["state"]])
-            self.steps = int(self.runs.read("step").max())
+            self.steps = int(self.runs.read("step").max()) * self.setting.num_envs
             if self.gym:
                 self.gym.restore(saved["environments"], self.runs)
 
     def advance(self, point: int, most: int) -> bool:
-        """Take at most `most` steps towards an evaluation point, and say if it is reached."""
+        """Make at most `most` updates towards an evaluation point, and say if it is reached."""
         if self.by_episodes and point != self.until:
             self.until = point
             self.runs.write(torch.full_like(self.given["until"], point), *_UNTIL)
-        steps = most if self.by_episodes else min(most, point - self.steps)
+        together = self.setting.num_envs
+        steps = most if self.by_episodes else min(most, (point - self.steps) // together)
         if self.gym:
             self.gym.advance(self.runs, steps, point if self.by_episodes else None)
         elif steps:
             self.runs.advance(steps)
-        self.steps += steps
+        self.steps += steps * together
         if self.by_episodes:
             return bool((self.runs.read("episodes") >= point).all())
         return self.steps == point
@@ -133,7 +134,7 @@ class Population:
     def weights(self) -> Tree:
         """The learned value networks' tensors, with the runs along the first axis."""
         learned = self.learner.estimate(self.runs.read("learner", self.learner.reports))
-        if self.setting["algo.normalize"]:
+        if self.setting.algo.normalize:
             learned["value.reward_scale"] = deviation(
                 self.runs.read("learner", "returns", "variance")
             )
@@ -169,18 +170,17 @@ class Population:
 
     def first_run(self) -> tuple[Tree, Tree]:
         """The first run's state and given values, as the program takes them."""
-        try:
+        with blaming("A trial step failed"):
             state, given = self._initial(self.settings[:1], self.seeds[:1], trial=True)
-        except (RuntimeError, TypeError, IndexError) as error:
-            raise InputError(f"A trial step failed: {headline(error)}") from error
         return tree_map(itemgetter(0), state), tree_map(itemgetter(0), given)
 
     def close(self) -> None:
         """Let go of the runs."""
         for meter in vars(self).pop("meters", ()):
             meter.close()
-        for name in ("runs", "given"):
-            vars(self).pop(name, None)
+        if runs := vars(self).pop("runs", None):
+            runs.close()
+        vars(self).pop("given", None)
         self.chosen = None
         if self.gym:
             self.gym.close()
@@ -188,9 +188,9 @@ class Population:
     def _gym_runs(self) -> "GymRuns":
         from torchtd.experiment.gym_runs import GymRuns  # Importing Gymnasium takes a while.
 
-        agent, gym = self.assembly.policies.agent, self.problem.gym
+        agent, gym = self.assembly.experience.policies.agent, self.problem.gym
         origin = agent.origin_in(gym.name) if agent and gym else None
-        return GymRuns(self.problem, self.like, self.setting["env.action_mask"], origin)
+        return GymRuns(self.problem, self.like, self.setting.num_envs, origin)
 
     def _try_one_run(self) -> int:
         """Show up a faulty network early, and estimate a run's memory."""
@@ -199,9 +199,9 @@ class Population:
         tables = find_tables(self.program, state, given)
         sizes = [size_in_bytes(leaf) for leaf in leaves(state)]
         in_place = sum(sizes[i] for i in tables)
-        rows = self.setting["algo.batch_size"] if "replay" in self.draws else 1
-        if self.problem.chain and self.assembly.expected:
-            rows = sweep_rows(self.problem.chain, self.setting["algo.rule"] == "residual")
+        rows = self.setting.algo.batch_size if "replay" in self.draws else self.setting.num_envs
+        if self.problem.chain and self.setting.expected:
+            rows = sweep_rows(self.problem.chain, self.assembly.rehearsal.second)
         units = sum(len(w) for w in self.assembly.networks["value"].parameters() if w.dim() > 1)
         activations = 0 if self.representation.sparse else 8 * rows * (units + 4)
         working = 5 * (sum(sizes) - in_place) + activations * self.like.element_size()
@@ -213,16 +213,17 @@ class Population:
         like = self.like
 
         def each_setting(x: Tensor) -> Tensor:
-            return x.to(like.device).expand(len(settings), len(seeds), *x.shape[1:]).flatten(0, 1)
+            return x.to(like.device).expand(len(settings), *x.shape).flatten(0, 1)
 
-        def hyper(key: str) -> Tensor:
-            return like.new_tensor([s[key] for s in settings]).repeat_interleave(len(seeds))
-
-        weights, fixed = self._initial_weights(seeds)
-        given = {"seed": torch.arange(seeds.start, seeds.stop).int(), "fixed": fixed}
+        weights, fixed = initial_tensors(self.assembly, settings, seeds)
+        given: Tree = {
+            "seed": each_setting(torch.arange(seeds.start, seeds.stop).int()),
+            "fixed": fixed,
+        }
         if self.problem.features_of:
-            given["features"] = like.new_tensor(np.stack([*map(self.problem.features_of, seeds)]))
-        given = tree_map(each_setting, given) | {"hyper": {key: hyper(key) for key in self.asked}}
+            tables = np.stack([*map(self.problem.features_of, seeds)])
+            given["features"] = each_setting(like.new_tensor(tables))
+        given["hyper"] = self.assembly.hyper(settings, len(seeds))
         if self.by_episodes:
             given["until"] = torch.zeros_like(given["seed"])
         if self.gym:
@@ -236,34 +237,9 @@ class Population:
 
         exact = self.problem.chain is not None
         by_run = tree_map(lambda x: x.T, noise)
-        modes = {module: module.training for module in self.assembly.networks.modules()}
-        self.assembly.networks.eval()  # Dropout here would draw from no run's own stream.
-        state = over_runs(start, tree_map(each_setting, weights), given, by_run)
-        for module, was_training in modes.items():
-            module.training = was_training
-        return state, given
-
-    def _initial_weights(self, seeds: range) -> tuple[Tree, Tree]:
-        """Each seed's tensors: those that training changes, and the rest."""
-        each = []
-        custom = self.setting["net.name"] == "custom"
-        with restored_afterwards():
-            for seed in seeds[:1] if self.representation.starts_alike else seeds:
-                torch.default_generator.manual_seed(seed)
-                with OwnGenerators(seed) if custom else nullcontext():
-                    networks = methods.make_networks(self.setting, self.representation)
-                named = dict(networks.named_parameters()) | dict(networks.named_buffers())
-                stored = networks.state_dict().keys()
-                each.append({
-                    name: x for name, x in named.items()
-                    if name in stored or custom
-                })  # fmt: skip
-        statistics = _STATISTICS if self.setting["algo.normalize"] else ()
-        changing = {name for name, x in each[0].items() if x.requires_grad or name in statistics}
-        changing |= {name.replace("value.", "target_network.", 1) for name in changing}
-        stacked = tree_map(lambda *parts: torch.stack(parts).detach(), *each)
-        fixed = {name: x for name, x in stacked.items() if name not in changing}
-        return {name: x for name, x in stacked.items() if name in changing}, fixed
+        # Dropout here would draw from no run's own stream.
+        with evaluating(torch.nn.ModuleDict(self.assembly.networks)):
+            return over_runs(start, weights, given, by_run), given
 
     def _begin_episode(self, given: Tree) -> Tree:
         """The sources' state as at an episode's start, from the observations in `given`."""
@@ -280,8 +256,14 @@ class Population:
         return fresh
 
 
+def _runs_users_code(setting: Setting) -> bool:
+    names = (setting.config.get(key) for key in DIGESTS if key != "env.file")
+    named = any(isinstance(x, str) and short(x) != x for x in names)
+    return named or isinstance(setting.env.policy, str) or "env.id" in setting.config
+
+
 def _program_on_cpu(setting: Setting) -> Program:
-    return Population([Setting(setting.config | {"device": "cpu"}, setting.varying)]).program
+    return Population([replace(setting, device="cpu")]).program
 
 
 def _conformed(saved: Tree, fresh: Tree, count: int | None = None) -> Tree:

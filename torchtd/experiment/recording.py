@@ -11,13 +11,12 @@ import numpy as np
 import polars as pl
 import torch
 
+from torchtd.arrays import Array
+from torchtd.building.trained import Agent, find_policy
 from torchtd.envs.gym_bridge import Driver, Origin, make_env
 from torchtd.envs.registered import ENVIRONMENTS, FiniteEnv, gym_id
 from torchtd.errors import InputError
-from torchtd.exact.mdp import Array
-from torchtd.experiment.keys import Number, flag
-from torchtd.experiment.problems import locate
-from torchtd.experiment.trained import Agent, load
+from torchtd.keys import Number, flag
 from torchtd.offline.observations import to_rows
 from torchtd.offline.policies import Policy
 from torchtd.policies import sample
@@ -36,7 +35,7 @@ def named_policy(key: str, name: Any, epsilon: float = 0.0) -> Policy | None:
     if name is None:
         return None
     if isinstance(name, str | Path):
-        name = load(name) if Path(name).is_dir() else locate(f"{key} (not a folder)", str(name))
+        name = find_policy(key, name)
     return Policy(key, name, epsilon)
 
 

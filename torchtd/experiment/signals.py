@@ -12,12 +12,13 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from torchtd.experiment.command_line import Interrupted, tune_process
+from torchtd.errors import Interrupted
+from torchtd.experiment.process import tune_process
+from torchtd.store.folder import LOCK
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")  # Slurm warns with the last two.
 _STOPS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 _SECONDS_TO_SAVE = 60
-LOCK = ".lock"
 PARENT = "TORCHTD_SWEEP_PID"
 
 

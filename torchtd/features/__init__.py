@@ -5,6 +5,6 @@ and have `num_features`; `Dense` spells those out for any other network.
 """
 
 from torchtd.features.binary import Aggregation, Dense, Tiles
-from torchtd.features.dense import Fourier, Lookup, OneHot, Raw, Scaled
+from torchtd.features.dense import Fixed, Fourier, Lookup, OneHot, Raw, Scaled
 
-__all__ = ["Aggregation", "Dense", "Fourier", "Lookup", "OneHot", "Raw", "Scaled", "Tiles"]
+__all__ = ["Aggregation", "Dense", "Fixed", "Fourier", "Lookup", "OneHot", "Raw", "Scaled", "Tiles"]

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import Annotated, Any
 
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from torchtd.features.box import Box, limited
+from torchtd.keys import Defaults, Number, Size
 
 
 class Tiles(nn.Module):
@@ -16,6 +18,9 @@ class Tiles(nn.Module):
     Tiling k is shifted by k·(1, 3, 5, …)/tilings of a tile, so each needs one tile more per
     coordinate. Observations outside the bounds fall in the outermost tiles.
 
+    Args:
+        tiles: for each coordinate, in each tiling.
+
     >>> Tiles(low=[0], high=[1], tilings=2, tiles=2)(torch.tensor([[0.3]]))
     tensor([[0, 4]], dtype=torch.int32)
     """
@@ -23,8 +28,18 @@ class Tiles(nn.Module):
     offsets: Tensor
     strides: Tensor
     starts: Tensor
+    disjoint = True
+    defaults: Defaults = (
+        {"when": {"coordinates": [3, 4, 5, 6], "task": True}, "set": {"features.tiles": 3}},
+    )
 
-    def __init__(self, low: ArrayLike, high: ArrayLike, tilings: int = 8, tiles: int = 8) -> None:
+    def __init__(
+        self,
+        low: ArrayLike,
+        high: ArrayLike,
+        tilings: Annotated[int, Number(1, 4096, whole=True)] = 8,
+        tiles: Size = 8,
+    ) -> None:
         super().__init__()
         self.box, self.tiles = Box(low, high), tiles
         per_tiling = (tiles + 1) ** self.box.dimensions
@@ -42,12 +57,16 @@ class Tiles(nn.Module):
 
 
 class Aggregation(nn.Module):
-    """One feature for each cell of a grid. With a cell per discrete value, this is a table."""
+    """One feature for each cell of a grid. With a cell per discrete value, this is a table.
+
+    Args:
+        bins: the cells along each coordinate.
+    """
 
     bins: Tensor
     strides: Tensor
 
-    def __init__(self, low: ArrayLike, high: ArrayLike, bins: int | Sequence[int]) -> None:
+    def __init__(self, low: ArrayLike, high: ArrayLike, bins: Size | Sequence[int] = 10) -> None:
         super().__init__()
         self.box = Box(low, high)
         sizes = [bins] * self.box.dimensions if isinstance(bins, int) else list(bins)
@@ -66,13 +85,15 @@ class Dense(nn.Module):
 
     zeros: Tensor
 
-    def __init__(self, binary: Tiles | Aggregation) -> None:
+    def __init__(self, binary: Any) -> None:
         super().__init__()
         self.binary, self.shape = binary, (binary.num_features,)
         self.register_buffer("zeros", torch.zeros(self.shape), persistent=False)
 
     def forward(self, obs: Tensor) -> Tensor:
-        return self.zeros.expand(len(obs), -1).scatter(1, self.binary(obs).long(), 1.0)
+        active = self.binary(obs).long()
+        ones = self.zeros.new_ones(()).expand(active.shape)
+        return self.zeros.expand(len(obs), -1).scatter_add(1, active, ones)
 
 
 def _inside(position: Tensor) -> Tensor:

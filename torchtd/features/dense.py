@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import Annotated
 
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from torchtd.features.box import Box, limited
+from torchtd.keys import COUNT
 
 
 class Scaled(nn.Module):
@@ -28,7 +30,7 @@ class Fourier(nn.Module):
 
     frequencies: Tensor
 
-    def __init__(self, low: ArrayLike, high: ArrayLike, order: int = 3) -> None:
+    def __init__(self, low: ArrayLike, high: ArrayLike, order: Annotated[int, COUNT] = 3) -> None:
         super().__init__()
         self.box = Box(low, high)
         self.shape = (limited((order + 1) ** self.box.dimensions),)
@@ -49,6 +51,7 @@ class Raw(nn.Module):
         factors = torch.tensor(scale, dtype=torch.get_default_dtype())
         self.shape, self.scaled = tuple(shape), bool((factors != 1).any())
         self.register_buffer("scale", factors, persistent=False)
+        self.squared_norm = math.prod(shape)  # As if no entry were above 1
 
     def forward(self, obs: Tensor) -> Tensor:
         x = obs.to(self.scale.dtype)
@@ -63,7 +66,7 @@ class OneHot(nn.Module):
 
     def __init__(self, sizes: Sequence[int]) -> None:
         super().__init__()
-        self.shape = (limited(sum(sizes)),)
+        self.shape, self.squared_norm = (limited(sum(sizes)),), len(sizes)
         coordinate = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
         self.register_buffer("coordinate", coordinate, persistent=False)
         level = torch.cat([torch.arange(float(size)) for size in sizes])
@@ -83,5 +86,32 @@ class Lookup(nn.Module):
         self.shape = tuple(table.shape[1:])
         self.register_buffer("table", table, persistent=False)
 
+    @property
+    def squared_norm(self) -> float:
+        return float(self.table.square().sum(-1).max())
+
     def forward(self, obs: Tensor) -> Tensor:
         return self.table[obs[:, 0].long()]
+
+
+class Fixed(nn.Module):
+    """Any module as features: nothing in it is trained, and it is given floats.
+
+    What the module says of itself, such as `num_active`, holds for this too.
+    """
+
+    shape: tuple[int, ...]
+    zero: Tensor
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module.eval().requires_grad_(False)
+        self.register_buffer("zero", torch.zeros(()), persistent=False)
+        for name in ("num_features", "num_active", "disjoint"):
+            if hasattr(module, name):
+                setattr(self, name, getattr(module, name))
+
+    def forward(self, obs: Tensor) -> Tensor:
+        x = self.module(obs.to(self.zero.dtype))
+        is_dense = isinstance(x, Tensor) and not hasattr(self, "num_active")
+        return x.to(self.zero.dtype) if is_dense else x

@@ -2,7 +2,7 @@
 
 from torchtd.losses import cuts
 from torchtd.losses.average_reward import AverageReward
-from torchtd.losses.base import Eligibility, Loss
+from torchtd.losses.base import Eligibility, Loss, Needs
 from torchtd.losses.emphasis import Emphasis
 from torchtd.losses.gradient_td import GTD2, HTD, TDC, TDRC, ProximalGTD2, StreamingTDRC
 from torchtd.losses.least_squares import LSTD
@@ -16,6 +16,6 @@ from torchtd.losses.usage import Usage
 
 __all__ = [
     "GTD2", "HTD", "LSTD", "TDC", "TDRC", "AverageReward", "AveragerTD", "Eligibility", "Emphasis",
-    "Expected", "Greedy", "Loss", "NStep", "Online", "ProximalGTD2", "ResidualGradient", "Sarsa",
-    "SemiGradient", "StateValue", "StreamingTDRC", "Target", "Trace", "Usage", "cuts",
+    "Expected", "Greedy", "Loss", "NStep", "Needs", "Online", "ProximalGTD2", "ResidualGradient",
+    "Sarsa", "SemiGradient", "StateValue", "StreamingTDRC", "Target", "Trace", "Usage", "cuts",
 ]  # fmt: skip

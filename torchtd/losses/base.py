@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, ClassVar, Protocol
 
@@ -9,8 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from torchtd.functional import Scalar, evaluating, require_range, trainable, widened
+from torchtd.losses.cuts import Cut
 from torchtd.losses.targets import StateValue, Step, Target
 from torchtd.transition import Transition
+
+_HARMLESS = ("__init__", "__repr__", "extra_repr", "__dict__", "__weakref__", "__annotate_func__")
 
 
 class Eligibility(Protocol):
@@ -26,8 +30,25 @@ class Eligibility(Protocol):
         """
 
 
+@dataclass(frozen=True)
+class Needs:
+    """What a rule cannot do without. The trainer refuses to run it otherwise.
+
+    Attributes:
+        linear: a linear network.
+        plain_sgd: SGD with no momentum, weight decay or clipping.
+        samples: sampled steps, and not the expected update.
+    """
+
+    linear: bool = False
+    plain_sgd: bool = False
+    samples: bool = False
+
+
 class Loss(nn.Module):
     """An update rule, as a surrogate loss whose gradient is minus the batch-mean update.
+
+    A subclass defines `surrogate`, and may declare more about itself in the attributes below.
 
     Args:
         value: the network to train. It returns `[B]` or `[B, 1]` for state values and
@@ -39,6 +60,29 @@ class Loss(nn.Module):
 
     traced: ClassVar[tuple[str, ...]] = ()
     """The outputs of which the rule can use eligibility traces."""
+
+    traces_as_made: ClassVar[bool] = False
+    """Whether a traced output's value is the sum of the outputs as they were when made, and not
+    what the present weights would give."""
+
+    semi_gradient: ClassVar[bool] = False
+    """Whether the target gets no gradient. Any n-step return can then take its place."""
+
+    takes_target_network: ClassVar[bool] = True
+    """Whether the trainer may give it one."""
+
+    needs: ClassVar[Needs] = Needs()
+
+    rule_name: ClassVar[str]
+    """A built-in rule's short name, for `algo.rule`."""
+
+    theory: str | None = None
+    """The rule of `exact.Method` whose expected update this one has on linear features. It is a
+    promise: see `stands_by`."""
+
+    sparse = False
+    """Whether observations go only to the networks, and gradient only through their outputs.
+    Binary features may then come as indices. It is a promise: see `stands_by`."""
 
     clipped = False
     """Whether the ratios are clipped. `Online` sets it, since they then no longer average 1."""
@@ -72,6 +116,12 @@ class Loss(nn.Module):
         with reading(batch, self) as batch:
             return self.surrogate(batch, eligibility).mean()
 
+    def objective(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
+        """What `forward` gives, for a batch that is known to be sound."""
+        if type(self).forward is Loss.forward:
+            return self.surrogate(batch, eligibility).mean()
+        return self.forward(batch) if eligibility is None else self.forward(batch, eligibility)
+
     def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
         """Each row's loss, `[B]`."""
         raise NotImplementedError
@@ -90,6 +140,30 @@ class Loss(nn.Module):
             if online.requires_grad:
                 outputs = outputs + (online - online.detach())
         return step.discount * self.target.next_value(outputs, online, step)
+
+    def check_trace(self, cut: Cut) -> None:
+        """Raise if the rule has no form with traces that are cut in this way."""
+        if not self.traced:
+            raise ValueError(f"{type(self).__name__} has no form with eligibility traces")
+
+    @classmethod
+    def stands_by(cls, promise: str) -> bool:
+        """Whether no method has been replaced since the attribute `promise` was set. A subclass
+        that changes the update does not inherit what was proved of its parent."""
+        for kind, *parents in (cls.__mro__[i:] for i in range(len(cls.__mro__))):
+            if promise in vars(kind):
+                return True
+            methods = [
+                k for k, x in vars(kind).items() if hasattr(x, "__get__") and k not in _HARMLESS
+            ]
+            if any(name in vars(parent) for name in methods for parent in parents):
+                return False
+        return False
+
+    @property
+    def moves_idle_weights(self) -> bool:
+        """Whether a weight can get gradient when its feature is zero."""
+        return False
 
     @property
     def bootstrapping_network(self) -> nn.Module:

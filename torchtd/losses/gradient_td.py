@@ -5,13 +5,15 @@ The equations are for linear values with the trace z ← ρ(γλz + x), which is
 For a network, read ∇v for x and h(S) for h·x.
 """
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from torchtd.functional import Scalar, call_with, require_range, times, trainable
-from torchtd.losses.base import Eligibility, Loss
+from torchtd.keys import Defaults, Number
+from torchtd.losses import cuts
+from torchtd.losses.base import Eligibility, Loss, Needs
 from torchtd.nets import AuxHead, Tangent
 from torchtd.transition import Transition
 
@@ -66,6 +68,17 @@ class GradientTD(Loss):
                 "Add that method, or pass a module of its own as aux"
             )
 
+    @property
+    def moves_idle_weights(self) -> bool:
+        return isinstance(self.aux, Tangent)
+
+    def check_trace(self, cut: cuts.Cut) -> None:
+        if isinstance(self.aux, Tangent):
+            raise ValueError("the exact nonlinear rules have no form with eligibility traces")
+        if cut is not cuts.importance and not self.traces_as_made:
+            name = type(self).__name__
+            raise ValueError(f"{name}'s correction holds for importance-sampled traces only")
+
     def predict_both(self, obs: Tensor, action: Tensor | None) -> tuple[Tensor, Tensor]:
         """v and h, each `[B]`."""
         if isinstance(self.aux, AuxHead):
@@ -116,6 +129,9 @@ class TDC(GradientTD):
     >>> optimizer.step()
     """
 
+    rule_name, sparse = "tdc", True
+    theory: str | None = "tdc"
+
     def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
         t = self.terms(batch, eligibility)
         return t.correction - t.delta * t.z_v + self.aux_loss(t)
@@ -125,14 +141,28 @@ class TDRC(TDC):
     """TDC with h regularised towards zero (Ghiassian et al. 2020): Δh gains −ηαβh.
 
     With the `Greedy` target this is QRC. Only h's own parameters are regularised.
+
+    Args:
+        beta: β.
     """
 
+    rule_name, sparse = "tdrc", True
+    theory: str | None = "tdrc"
+
     def __init__(
-        self, value: nn.Module, aux: nn.Module, beta: Scalar = 1.0, **options: Any
+        self,
+        value: nn.Module,
+        aux: nn.Module,
+        beta: Annotated[Scalar, Number()] = 1.0,
+        **options: Any,
     ) -> None:
         super().__init__(value, aux, **options)
         require_range("beta", beta, 0)
         self.beta = beta
+
+    @property
+    def moves_idle_weights(self) -> bool:
+        return bool(self.beta) or super().moves_idle_weights
 
     def aux_loss(self, t: Terms) -> Tensor:
         first, *rest = (p.square().sum() for p in self.aux_parameters().values())
@@ -148,6 +178,31 @@ class StreamingTDRC(TDRC):
     `TDRC`, which makes it right wherever traces are cut. With λ = 0 the two agree on-policy.
     """
 
+    rule_name, theory, sparse = "streaming_tdrc", None, True
+    traces_as_made, needs = True, Needs(samples=True)
+    defaults: ClassVar[Defaults] = (  # After the paper's
+        {
+            "when": {"control": True, "deep": True},
+            "set": {
+                "net.activation": "leaky_relu",
+                "net.layer_norm": True,
+                "algo.aux_lr_ratio": 0.1,
+            },
+        },
+        {"when": {"control": True, "deep": True, "finite": False}, "set": {"algo.normalize": True}},
+        {"when": {"control": True, "deep": True, "optim": "sgd"}, "set": {"optim.lr": 0.0005}},
+        {
+            "when": {"control": True, "net": "conv"},
+            "set": {
+                "net.sparsity": 0.9,
+                "algo.epsilon": 0.01,
+                "algo.explore_steps": 200_000,
+                "steps": 1_000_000,
+            },
+        },
+        {"when": {"control": True, "net": "conv", "optim": "sgd"}, "set": {"optim.lr": 0.0001}},
+    )
+
     def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
         t = self.terms(batch, eligibility)
         correction = t.z_h.detach() * (t.bootstrap - t.v) + times(t.h.detach(), t.weight) * t.v
@@ -159,6 +214,8 @@ class GTD2(GradientTD):
 
     Δw = α[ρ(h·x)x − γ′(1 − λ′)(z·h)x′]
     """
+
+    rule_name, theory, sparse = "gtd2", "gtd2", True
 
     def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
         t = self.terms(batch, eligibility)
@@ -172,6 +229,8 @@ class ProximalGTD2(GTD2):
     sizes, and applied to the weights from before that step.
     """
 
+    rule_name, theory, sparse = "proximal_gtd2", "gtd2", True
+
     def __init__(
         self,
         value: nn.Module,
@@ -184,6 +243,10 @@ class ProximalGTD2(GTD2):
         require_range("lr", lr, 0)
         require_range("aux_lr_ratio", aux_lr_ratio, 0)
         self.lr, self.aux_lr_ratio = lr, aux_lr_ratio
+
+    @property
+    def moves_idle_weights(self) -> bool:
+        return True  # The trial step moves the weights of S′ too, before they are read.
 
     def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
         gtd2, of_aux = super().surrogate, self.aux_parameters()
@@ -207,6 +270,7 @@ class HTD(GradientTD):
         Δw = α[δz + ((z − z_b)·h)(x − γ′x′)],    Δh = ηα[δz − (z_b·h)(x − γ′x′)]
     """
 
+    rule_name, theory, sparse = "htd", "htd", True
     traced = ("value", "aux", "behavior_aux")
 
     def __init__(self, value: nn.Module, aux: nn.Module, **options: Any) -> None:

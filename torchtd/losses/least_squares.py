@@ -1,5 +1,7 @@
 """Least-squares TD, which solves for its weights and so needs no optimizer."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -44,8 +46,7 @@ class LSTD(nn.Module):
         state = state or self.state
         if not state:
             return torch.zeros(self.num_features, dtype=torch.float64)
-        inverse: Tensor = torch.linalg.pinv(state["A"].nan_to_num(0, 0, 0), rtol=1e-10)
-        return (inverse @ state["b"].unsqueeze(-1)).squeeze(-1)
+        return solution(state["A"], state["b"])
 
     def get_extra_state(self) -> Tree:
         return self.state
@@ -67,4 +68,16 @@ class LSTD(nn.Module):
         z, carried = accumulate(state["z"], x, batch, cuts.importance(self.lam, batch), False)
         z = per_row(cuts.importance(1.0, batch), z)
         change = batch.obs - per_row(batch.discount, batch.next_obs)
-        return {"A": state["A"] + z.T @ change, "b": state["b"] + batch.reward @ z, "z": carried}
+        a, b = sums(z, change, batch.reward)
+        return {"A": state["A"] + a, "b": state["b"] + b, "z": carried}
+
+
+def sums(z: Any, change: Any, reward: Any) -> tuple[Any, Any]:
+    """A and b of some steps, from their rows of z and of x − γ′x′. Sparse arrays serve too."""
+    return z.T @ change, z.T @ reward
+
+
+def solution(a: Tensor, b: Tensor, tolerance: float = 1e-10) -> Tensor:
+    """A⁺b. Directions that A shrinks below this share of its largest count as undetermined."""
+    inverse: Tensor = torch.linalg.pinv(a.nan_to_num(0, 0, 0), rtol=tolerance)
+    return (inverse @ b.unsqueeze(-1)).squeeze(-1)

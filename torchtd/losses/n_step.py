@@ -8,7 +8,6 @@ from torch import Tensor
 from torchtd.functional import times
 from torchtd.losses import cuts
 from torchtd.losses.base import Loss, evaluated
-from torchtd.losses.semi_gradient import SemiGradient
 from torchtd.transition import Transition
 from torchtd.trees import Tree
 
@@ -39,9 +38,7 @@ class NStep:
         return self.n == 1 or self.cut in (cuts.importance, cuts.uncorrected)
 
     def check(self, loss: Loss) -> None:
-        if not self._sums_rewards and not (
-            loss.target.action_values and isinstance(loss, SemiGradient)
-        ):
+        if not self._sums_rewards and not (loss.target.action_values and loss.semi_gradient):
             raise ValueError(
                 f"n-step {self.cut.__name__} returns are for semi-gradient action values; "
                 "use the form with λ"

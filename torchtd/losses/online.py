@@ -10,7 +10,7 @@ from torchtd.losses.base import Loss, reading
 from torchtd.losses.emphasis import Emphasis
 from torchtd.losses.n_step import NStep
 from torchtd.losses.targets import Greedy
-from torchtd.losses.traces import Trace
+from torchtd.losses.traces import Trace, Traced
 from torchtd.losses.usage import Usage
 from torchtd.transition import Successor, Transition
 from torchtd.trees import Tree, tree_map
@@ -38,6 +38,7 @@ class Online(nn.Module):
     """
 
     state: Tree
+    _latest: tuple[Traced, Transition] | None
 
     def __init__(
         self,
@@ -91,13 +92,24 @@ class Online(nn.Module):
         batch, state = self.weigh(state, batch)
         batch, state = self.gather(state, batch)
         batch, state = self.fold(state, batch)
-        loss, state = self.objective(state, batch)
+        loss, state, traced = self.objective(state, batch)
+        self._latest = (traced, batch) if traced else None
         self.state = tree_map(Tensor.detach, state)
         return loss
 
     def reset(self) -> None:
         """Forget everything but the weights."""
         self.state, self._streams = {}, 0
+        self._latest = None
+
+    @property
+    def traces(self) -> dict[Tensor, Tensor]:
+        """The last call's trace z for each parameter of `value`, `[B, *shape]`. An optimizer such
+        as `ObGD` reads them."""
+        if not self._latest:
+            raise ValueError("there are no traces: pass trace=Trace(lam), and call the loss first")
+        traces = self._latest[0].of_values(self._latest[1])
+        return {p: traces[name] for name, p in self.loss.value_parameters().items()}
 
     def get_extra_state(self) -> Tree:
         return {"state": self.state, "streams": self._streams}
@@ -154,21 +166,21 @@ class Online(nn.Module):
             state = state | {"average_reward": average}
         return batch, state
 
-    def objective(self, state: Tree, batch: Transition) -> tuple[Tensor, Tree]:
-        """Advance the traces and give the surrogate loss."""
-        eligibility, scaled = None, {}
+    def objective(self, state: Tree, batch: Transition) -> tuple[Tensor, Tree, Traced | None]:
+        """Advance the traces. Returns the surrogate loss, the next state, and the traces."""
+        traced, scaled = None, {}
         if self.trace:
-            eligibility, traces = self.trace.advance(state["traces"], batch, self.loss)
+            traced, traces = self.trace.advance(state["traces"], batch, self.loss)
             state = state | {"traces": traces}
         if not self.usage:
-            return self.loss.surrogate(batch, eligibility).mean(), state
+            return self.loss.objective(batch, traced), state, traced
         sizes, usage = self.usage.advance(state["usage"], batch, self.lam)
         for name, w in self.loss.value_parameters().items():
             if w.numel() != len(sizes):
                 raise ValueError("Usage needs linear state values: one weight per feature")
             scaled[name] = w.detach() + sizes.view_as(w) * (w - w.detach())
-        surrogate = call_with(self.loss, scaled, self.loss.surrogate, batch, eligibility)
-        return surrogate.mean(), state | {"usage": usage}
+        surrogate = call_with(self.loss, scaled, self.loss.objective, batch, traced)
+        return surrogate, state | {"usage": usage}, traced
 
 
 def _clipped[Step: (Transition, Successor)](step: Step, most: Scalar) -> Step:

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from torchtd.functional import times
 from torchtd.losses.base import Eligibility, Loss
+from torchtd.losses.targets import Target
 from torchtd.transition import Transition
 
 
@@ -25,11 +26,16 @@ class ResidualGradient(Loss):
             policy, or given S and A for action values). One successor is then enough.
     """
 
+    rule_name, theory, sparse = "residual", "residual", True
+    takes_target_network = False
+
     def __init__(
         self, value: nn.Module, *, naive: bool = False, deterministic: bool = False, **options: Any
     ) -> None:
         super().__init__(value, **options)
         self.one_successor = naive or deterministic
+        if self.one_successor:
+            self.theory = "naive_residual"
 
     def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
         v = self.predict(batch.obs, batch.action)
@@ -50,3 +56,18 @@ class ResidualGradient(Loss):
 
     def _error(self, backup: Tensor, v: Tensor, rho: Tensor | None) -> Tensor:
         return times(backup - v, rho) if self.clipped else times(backup, rho) - v
+
+
+class NaiveResidualGradient(ResidualGradient):
+    """`ResidualGradient` with `naive=True`."""
+
+    rule_name = "naive_residual"
+
+    def __init__(
+        self,
+        value: nn.Module,
+        *,
+        target: Target | None = None,
+        target_network: nn.Module | None = None,
+    ) -> None:
+        super().__init__(value, naive=True, target=target, target_network=target_network)

@@ -1,7 +1,7 @@
 """Rules that move the prediction towards a target held fixed."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +9,7 @@ from torch.nn.functional import huber_loss
 
 from torchtd.errors import unknown
 from torchtd.functional import times
+from torchtd.keys import Choice
 from torchtd.losses.base import Eligibility, Loss
 from torchtd.nets import Averager
 from torchtd.transition import Transition
@@ -26,6 +27,9 @@ class SemiGradient(Loss):
     The loss is the mean of ρ·error(δ), and only v(S) receives gradient. With the `absolute`
     error sign(δ) takes δ's place in the update; with `huber`, δ clipped to [−1, 1].
 
+    Args:
+        error: `squared`, `absolute` or `huber`.
+
     >>> value = nn.Linear(2, 1, bias=False)
     >>> _ = nn.init.zeros_(value.weight)
     >>> x, one = torch.tensor([[1.0, 2.0]]), torch.ones(1)
@@ -34,13 +38,23 @@ class SemiGradient(Loss):
     tensor([[1., 2.]])
     """
 
-    traced = ("value",)
+    rule_name, traced, semi_gradient = "semi_gradient", ("value",), True
+    theory: str | None = "semi_gradient"
+    sparse = True
 
-    def __init__(self, value: nn.Module, *, error: str = "squared", **options: Any) -> None:
+    def __init__(
+        self,
+        value: nn.Module,
+        *,
+        error: Annotated[str, Choice([*ERRORS])] = "squared",
+        **options: Any,
+    ) -> None:
         super().__init__(value, **options)
         if error not in ERRORS:
             raise unknown("error", error, ERRORS)
         self.error = error
+        if error != "squared":
+            self.theory = None
 
     def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
         with torch.no_grad():
@@ -62,6 +76,7 @@ class AveragerTD(Loss):
     """
 
     value: Averager
+    theory = "averager"
 
     def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
         with torch.no_grad():

@@ -9,9 +9,7 @@ from torch import Tensor
 
 from torchtd.functional import Scalar, call_with, per_row, require_range, times
 from torchtd.losses import cuts
-from torchtd.losses.base import Eligibility, Loss
-from torchtd.losses.gradient_td import GradientTD, StreamingTDRC
-from torchtd.nets import Tangent
+from torchtd.losses.base import Loss
 from torchtd.transition import Transition
 from torchtd.trees import Tree, tree_map
 
@@ -54,14 +52,7 @@ class Trace:
         require_range("lam", self.lam, 0, float("inf") if unbounded else 1)
 
     def check(self, loss: Loss) -> None:
-        name = type(loss).__name__
-        if not loss.traced:
-            raise ValueError(f"{name} has no form with eligibility traces")
-        if isinstance(loss, GradientTD):
-            if isinstance(loss.aux, Tangent):
-                raise ValueError("the exact nonlinear rules have no form with eligibility traces")
-            if self.cut is not cuts.importance and not isinstance(loss, StreamingTDRC):
-                raise ValueError(f"{name}'s correction holds for importance-sampled traces only")
+        loss.check_trace(self.cut)
 
     def initial_state(self, loss: Loss, batch: Transition) -> Tree:
         rows = len(batch.reward)
@@ -73,7 +64,7 @@ class Trace:
                 state[name]["offset"] = torch.zeros_like(batch.discount)
         return state
 
-    def advance(self, state: Tree, batch: Transition, loss: Loss) -> tuple[Eligibility, Tree]:
+    def advance(self, state: Tree, batch: Transition, loss: Loss) -> tuple["Traced", Tree]:
         """Add this step to the traces. Returns them, for the rule, and the next state."""
         now, carried = {}, {}
         for name in loss.traced:
@@ -98,9 +89,19 @@ class Traced:
     def __call__(self, name: str, output: Tensor) -> Tensor:
         trace = self.traces[name]
         product = _dot(trace["z"], _weights(self.loss, name))
-        if isinstance(self.loss, StreamingTDRC):
+        if self.loss.traces_as_made:
             product = product - product.detach()
         return product + trace["offset"] if "offset" in trace else product
+
+    def of_values(self, batch: Transition) -> dict[str, Tensor]:
+        """The book's z for each weight of the values, with this step's ratio in it."""
+        rho, z = self.loss.target.ratio(batch), self.traces["value"]["z"]
+        return z if rho is None else tree_map(partial(per_row, rho), z)
+
+
+def gradients(loss: Loss, batch: Transition) -> dict[str, Tensor]:
+    """Each row's ∇v(S) or ∇q(S,A), as `[B, *shape]` for each of `loss.value_parameters()`."""
+    return _linearise(loss, "value", batch)["z"]
 
 
 def _weights(loss: Loss, name: str) -> dict[str, Tensor]:
@@ -134,5 +135,4 @@ def _linearise(loss: Any, name: str, batch: Transition) -> Tree:
             )
     if name == "value":
         return {"z": z}
-    as_made = isinstance(loss, StreamingTDRC)
-    return {"z": z, "offset": outputs if as_made else outputs - _dot(z, weights)}
+    return {"z": z, "offset": outputs if loss.traces_as_made else outputs - _dot(z, weights)}

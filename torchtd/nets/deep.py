@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
 
 from torchtd.errors import InputError, unknown
+from torchtd.keys import SIZE, Choice, Number, Numbers, Size
 from torchtd.nets.linear import flat_size
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
@@ -32,10 +34,10 @@ class MLP(nn.Module):
         self,
         obs_shape: int | Sequence[int],
         num_outputs: int = 1,
-        hidden: Sequence[int] = (64, 64),
-        activation: str = "relu",
+        hidden: Annotated[Sequence[int], Numbers(SIZE)] = (64, 64),
+        activation: Annotated[str, Choice([*ACTIVATIONS])] = "relu",
         layer_norm: bool = False,
-        sparsity: float = 0.0,
+        sparsity: Annotated[float, Number(0, 1, open="high")] = 0.0,
     ) -> None:
         super().__init__()
         widths = [flat_size(obs_shape), *hidden]
@@ -71,12 +73,12 @@ class Conv(nn.Module):
         self,
         obs_shape: Sequence[int],
         num_outputs: int = 1,
-        channels: int = 16,
-        kernel_size: int = 3,
-        hidden: Sequence[int] = (128,),
-        activation: str = "relu",
+        channels: Size = 16,
+        kernel_size: Size = 3,
+        hidden: Annotated[Sequence[int], Numbers(SIZE)] = (128,),
+        activation: Annotated[str, Choice([*ACTIVATIONS])] = "relu",
         layer_norm: bool = False,
-        sparsity: float = 0.0,
+        sparsity: Annotated[float, Number(0, 1, open="high")] = 0.0,
         channels_first: bool = False,
     ) -> None:
         super().__init__()

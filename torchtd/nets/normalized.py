@@ -53,8 +53,8 @@ def standardize(x: Tensor, variance: Tensor) -> Tensor:
 
 
 def running_moments(
-    mean: Tensor, variance: Tensor, x: Tensor, count: Tensor
+    mean: Tensor, variance: Tensor, rows: Tensor, count: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The mean and variance of `count` values, from those before the last one, `x` (Welford)."""
-    new_mean = mean + (x - mean) / count
-    return new_mean, variance + ((x - mean) * (x - new_mean) - variance) / count
+    """The mean and variance of `count` values, from those before the last `rows` (Welford)."""
+    new_mean = mean + (rows - mean).sum(0) / count
+    return new_mean, variance + ((rows - mean) * (rows - new_mean) - variance).sum(0) / count

@@ -12,7 +12,7 @@ import torch
 from scipy.special import ndtri, stdtrit
 from torch import Tensor
 
-from torchtd.exact.mdp import Array
+from torchtd.arrays import Array
 from torchtd.offline.log import Log
 from torchtd.tally import Tally, share
 

@@ -1,8 +1,9 @@
 """Fitted evaluation: the target policy's action values, learned from the log."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,23 +12,18 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from torchtd import losses, nets
+from torchtd.arrays import Array
+from torchtd.config.files import option_keys, options
 from torchtd.errors import InputError, headline, unknown
-from torchtd.exact.mdp import Array
 from torchtd.functional import call_with, evaluating, trainable
+from torchtd.losses import least_squares
+from torchtd.losses.catalog import named_rules
 from torchtd.offline.log import Log
 from torchtd.offline.steps import Steps
 from torchtd.offline.tabular import TabularModel
+from torchtd.parts import Part
 from torchtd.transition import Transition
 
-LOSSES: dict[str, Callable[..., losses.Loss]] = {
-    "td": lambda value, aux, target: losses.SemiGradient(value, target=target),
-    "rg_naive": lambda value, aux, target: losses.ResidualGradient(
-        value, naive=True, target=target
-    ),
-    "gtd2": losses.GTD2,
-    "tdc": losses.TDC,
-    "tdrc": losses.TDRC,
-}
 NETS = ("tabular", "linear", "mlp", "conv")
 _MOST_WEIGHTS_TO_SOLVE = 4000
 _ROWS_AT_ONCE = 2**14
@@ -42,7 +38,8 @@ class Fit:
     solved exactly. Others get an MLP trained by TD.
 
     Attributes:
-        loss: `lstd`, one of `LOSSES`, or a function `(value, aux, target=...) -> Loss`.
+        loss: `lstd`, an algorithm that is a rule alone, such as `td` or `tdrc`, a `Loss` class,
+            or a function `(value, aux, target=...) -> Loss`.
         net: one of `NETS`, or a class or function `(obs_shape, num_outputs) -> nn.Module`.
         obs_shape: the shape of an observation, if the network needs it unflattened.
         lr: Adam's first step size, which falls linearly to zero over `steps`.
@@ -61,7 +58,10 @@ class Fit:
     refits: int = 15
 
     def __post_init__(self) -> None:
-        for kind, name, known in (("loss", self.loss, [*LOSSES, "lstd"]), ("net", self.net, NETS)):
+        for kind, name, known in (
+            ("loss", self.loss, [*_rules(), "lstd"]),
+            ("net", self.net, NETS),
+        ):
             if not callable(name) and name not in ("auto", *known):
                 raise unknown(f"fit.{kind}", name, known)
         for name, least in (("steps", 1), ("batch_size", 1), ("folds", 2), ("refits", 2)):
@@ -69,6 +69,17 @@ class Fit:
                 raise InputError(f"fit.{name} must be a whole number, at least {least}.")
         if self.lr is not None and not (isinstance(self.lr, int | float) and self.lr > 0):
             raise InputError("fit.lr must be a number above 0.")
+
+
+@cache
+def _rules() -> dict[str, Callable[..., losses.Loss]]:
+    """The algorithms that are a rule and nothing more, by name."""
+    files = {name: option_keys("algo", name) for name in options("algo")}
+    plain = {k: x for k, x in files.items() if x.keys() <= {"algo.name", "algo.rule"}}
+    rules = {
+        name: named_rules().get(x.get("algo.rule", "semi_gradient")) for name, x in plain.items()
+    }
+    return {name: rule for name, rule in rules.items() if rule}
 
 
 class Design:
@@ -129,9 +140,10 @@ def _solve(design: Design, weights: Array) -> Values:
     change = taken - by_action(after, steps.discount[rows, None] * steps.policy[after])
     solutions = []
     for weight in weights:
-        z = taken.multiply(weight[steps.episode[rows], None]).T.tocsr()
-        w = np.linalg.lstsq((z @ change).toarray(), z @ steps.log.reward[rows], 1e-12)[0]
-        solutions.append(w.reshape(actions, -1).T)
+        z = taken.multiply(weight[steps.episode[rows], None]).tocsc()
+        a, b = least_squares.sums(z, change, steps.log.reward[rows])
+        w = least_squares.solution(torch.from_numpy(a.toarray()), torch.from_numpy(b), 1e-12)
+        solutions.append(w.numpy().reshape(actions, -1).T)
     return lambda member, at: x[at] @ solutions[member]
 
 
@@ -155,10 +167,17 @@ def _train(design: Design, weights: Array, fit: Fit) -> Values:
         deep = {"mlp": nets.MLP, "conv": nets.Conv}.get(net)
         return deep(shape, actions, hidden=fit.hidden) if deep else nets.Linear(shape, actions)
 
-    rule = fit.loss if callable(fit.loss) else LOSSES["td" if fit.loss == "auto" else fit.loss]
-    members = [
-        rule(network(), nets.zero_last_layer(network()), target=losses.Expected()) for _ in weights
-    ]
+    def member() -> losses.Loss:
+        value, aux = network(), nets.zero_last_layer(network())
+        rule: Any = (
+            fit.loss if callable(fit.loss) else _rules()["td" if fit.loss == "auto" else fit.loss]
+        )
+        is_class = inspect.isclass(rule)
+        if is_class and "aux" not in Part("fit.loss", rule).parameters:
+            return rule(value, target=losses.Expected())
+        return rule(value, aux, target=losses.Expected())
+
+    members = [member() for _ in weights]
     stacked, buffers = torch.func.stack_module_state(members)
     loss = members[0]  # Its code runs every fit, on that fit's parameters and buffers.
     trained = [stacked[name] for name in trainable(loss)]
@@ -186,8 +205,8 @@ def _train(design: Design, weights: Array, fit: Fit) -> Values:
         schedule.step()
 
     @torch.no_grad()
-    def values(member: int, at: Array) -> Array:
-        tensors = {name: x[member] for name, x in (stacked | buffers).items()}
+    def values(index: int, at: Array) -> Array:
+        tensors = {name: x[index] for name, x in (stacked | buffers).items()}
         slabs = inputs[at].split(_ROWS_AT_ONCE)
         with evaluating(loss):
             q = torch.cat([call_with(loss, tensors, loss.value, slab) for slab in slabs])

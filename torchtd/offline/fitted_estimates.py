@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import stdtrit
 
-from torchtd.exact.mdp import Array
+from torchtd.arrays import Array
 from torchtd.offline.estimators import Estimate, Sampling, Terms
 from torchtd.offline.fitted import Design, Fit, fit_values
 from torchtd.offline.support import allowing_for, percent

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from torchtd.exact.mdp import Array
+from torchtd.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from torchtd.arrays import Array
 from torchtd.errors import InputError, headline
-from torchtd.exact.mdp import Array
 
 PREFIX = "minari:"
 

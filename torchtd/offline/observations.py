@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as gs
 
+from torchtd.arrays import Array
 from torchtd.envs.gym_spaces import innermost, part_of
 from torchtd.errors import InputError
-from torchtd.exact.mdp import Array
 
 
 def field_names(space: Any) -> list[str]:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchtd.arrays import Array
 from torchtd.errors import InputError, headline
-from torchtd.exact.mdp import Array
 from torchtd.offline.log import numbered
-from torchtd.policies import restricted
+from torchtd.policies import mixed, restricted
 
 _ROWS_AT_ONCE = 2**15
 
@@ -63,12 +63,13 @@ class Policy:
             raise InputError(
                 f"The {self.name} policy must give [{len(obs)}, actions], not {list(p.shape)}."
             )
-        if mask is None:
-            return (1 - self.epsilon) * p + self.epsilon / p.shape[1]
-        _require_width(mask, p.shape[1])
-        # The total is kept, so that probabilities that do not sum to 1 are still found out.
-        p = restricted(torch.tensor(p), torch.tensor(mask)).numpy() * p.sum(1, keepdims=True)
-        return (1 - self.epsilon) * p + self.epsilon * mask / mask.sum(1, keepdims=True)
+        given, allowed = torch.tensor(p), None
+        if mask is not None:
+            _require_width(mask, p.shape[1])
+            allowed = torch.tensor(mask)
+            # The total is kept, so that probabilities that do not sum to 1 are still found out.
+            given = restricted(given, allowed) * given.sum(1, keepdim=True)
+        return mixed(given, self.epsilon, allowed).numpy()
 
     def _ask_agent(self, obs: Array, mask: Array | None) -> tuple[Array, Array | None]:
         """The probabilities and the mask, which may be an entry of the observation."""

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torchtd.arrays import Array
 from torchtd.errors import InputError
-from torchtd.exact.mdp import Array
 from torchtd.offline.columns import misnumbered
 from torchtd.offline.policies import Policy
 from torchtd.offline.table import Table

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from torchtd.arrays import Array
 from torchtd.errors import InputError
-from torchtd.exact.mdp import Array
 from torchtd.offline.episodes import Episodes, find_episodes
 from torchtd.offline.log import Log, numbered
 from torchtd.offline.policies import Policy

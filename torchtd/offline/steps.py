@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from torchtd.exact.mdp import Array
+from torchtd.arrays import Array
 from torchtd.offline.log import Log, numbered
 
 _FEW_CELLS = 1000

@@ -7,7 +7,7 @@ takes and that the behaviour took too rarely to be logged, whose return could be
 import numpy as np
 import polars as pl
 
-from torchtd.exact.mdp import Array
+from torchtd.arrays import Array
 from torchtd.offline.estimators import Estimate, Sampling
 
 _NEGLIGIBLE = 1e-5

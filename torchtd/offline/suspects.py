@@ -10,8 +10,8 @@ import shlex
 import numpy as np
 import polars as pl
 
+from torchtd.arrays import Array
 from torchtd.errors import InputError
-from torchtd.exact.mdp import Array
 from torchtd.offline.numerals import as_flags
 from torchtd.offline.table import Table
 

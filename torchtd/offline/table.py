@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from torchtd.arrays import Array
 from torchtd.errors import InputError
-from torchtd.exact.mdp import Array
 from torchtd.offline import numerals
 from torchtd.offline.columns import Columns, Renames
 

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from torchtd.arrays import Array
 from torchtd.exact.markov import discounted_sum
-from torchtd.exact.mdp import Array
 from torchtd.offline.steps import Steps
 
 

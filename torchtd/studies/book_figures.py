@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from torchtd import exact
-from torchtd.experiment.trained import load
+from torchtd.building.trained import load
 from torchtd.palette import COLOURS
 from torchtd.studies import plots
 from torchtd.studies.comparison import Comparison, Entry

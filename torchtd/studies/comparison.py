@@ -10,17 +10,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from torchtd.arrays import Array
+from torchtd.config.flat import Config, label
+from torchtd.config.schema import typed
 from torchtd.errors import InputError, unknown
-from torchtd.exact.mdp import Array
-from torchtd.experiment.history import has_value, is_single_weight, mean_and_stderr, mean_of, scored
-from torchtd.experiment.settings import Config, label
+from torchtd.store.statistics import has_value, mean_and_stderr, mean_of, scored
 from torchtd.studies.stored import Result
 
 log = logging.getLogger(__name__)
 
 SCORES = ("average", "final")
-_PREFERRED = ("start_value", "eval_return", "episode_return", "reward_rate", "rmsve")
-_HIGHER_IS_BETTER = (*_PREFERRED[1:4], "gain", "optimal_actions", "average_reward")
 
 
 class Interval(NamedTuple):
@@ -120,11 +119,13 @@ class Comparison:
         self.problem, self.methods, self.score = problem, methods, score
         self.fresh: dict[str, Entry] = {}
         folders = {r: None for entries in methods.values() for e in entries for r, _ in e.sources}
-        self.unit = next(iter(folders)).summary["unit"]
-        self.metric = metric or _shared_metric(list(folders))
-        self.sign = -1 if self.metric in _HIGHER_IS_BETTER else 1
-        if self.metric == "start_value" or is_single_weight(self.metric):
-            self.sign, self.methods = 0, _each_setting_apart(methods)  # No value is better.
+        first = next(iter(folders))
+        self.unit = first.summary["unit"]
+        self.metric = first.stored_name(metric) if metric else _shared_metric(list(folders))
+        about = first.summary["metrics"].get(self.metric, {"label": self.metric, "better": None})
+        self.label, self.sign = about["label"], {"lower": 1, "higher": -1, None: 0}[about["better"]]
+        if not self.sign:
+            self.methods = _each_setting_apart(methods)
         self.points = reduce(np.intersect1d, (result.step for result in folders))
         if score == "average" and any(len(result.step) > len(self.points) for result in folders):
             shared = len(self.points)
@@ -133,7 +134,7 @@ class Comparison:
                 problem or "this problem",
                 shared,
             )
-        self._scored = np.all([scored(self.points, result.config) for result in folders], 0)
+        self._scored = np.all([scored(self.points, typed(result.config)) for result in folders], 0)
         self._scores: dict[Entry, Array] = {}
 
     def name(self, method: str) -> str:
@@ -209,7 +210,7 @@ def _each_setting_apart(methods: dict[str, list[Entry]]) -> dict[str, list[Entry
 
 
 def _shared_metric(folders: list[Result]) -> str:
-    """The first of the usual metrics that has a value in every folder."""
+    """The metric of the highest priority that has a value in every folder."""
 
     def has(result: Result, name: str) -> bool:
         averages = [entry["average"].get(name) for entry in result.summary["settings"]]
@@ -218,7 +219,8 @@ def _shared_metric(folders: list[Result]) -> str:
         )
         return bool(averages[0]) and not never_ended
 
-    for name in (*_PREFERRED, *folders[0].metrics):
+    about = folders[0].summary["metrics"]
+    for name in sorted(about, key=lambda name: -about[name]["priority"]):
         if all(has(result, name) for result in folders):
             return name
     raise InputError("These folders have no metric in common.")

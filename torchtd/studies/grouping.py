@@ -5,17 +5,29 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from torchtd.config.files import GROUPS
+from torchtd.config.flat import Config, label, title
+from torchtd.config.schema import trainer_keys
 from torchtd.errors import unknown
-from torchtd.experiment.fingerprints import DIGESTS
-from torchtd.experiment.keys import KEYS, Number
-from torchtd.experiment.settings import Config, label
+from torchtd.keys import is_number
+from torchtd.store.sameness import DIGESTS
 from torchtd.studies.comparison import Entry
 from torchtd.studies.stored import Result
 
 type Methods = dict[str, list[Entry]]
 
 _OF_PROBLEMS = ("env.", "steps", "episodes")
-_OF_METHODS = ("algo.", "net.", "features.", "optim.", "updates", "dtype", "eval.", "divergence.")
+_OF_METHODS = (
+    "algo.",
+    "net.",
+    "features.",
+    "optim.",
+    "updates",
+    "dtype",
+    "num_envs",
+    "eval.",
+    "divergence.",
+)
 
 
 class _Source(NamedTuple):
@@ -51,8 +63,9 @@ def _sources(results: Iterable[Result], by: Sequence[str]) -> list[_Source]:
     names: dict[str, str] = {}  # A file, a policy or code counts by its content, and goes by name.
     for result in results:
         own = {"task": task(result.config)}
+        own |= {f"{x}.name": title(result.config, x) for x in GROUPS if x != "net"}
         for key, digest in DIGESTS.items():
-            if content := result.config.get(digest):
+            if key != "metrics" and (content := result.config.get(digest)):
                 name = Path(result.config[key]).name if key == "env.file" else result.config[key]
                 identity = content if key == "env.file" else f"{name}:{content}"
                 taken = name in names.values()
@@ -72,7 +85,7 @@ def _methods(sources: list[_Source], by: Sequence[str]) -> Methods:
     apart = [key for key in by if key in varying]
     for algo, of_algo in _split(sources, ["algo.name"], bare=True).items():
         for names, own in _split(of_algo, groups).items():
-            keys = [k for k in _varying(own, _OF_METHODS) if not _tunable(k) and k not in by]
+            keys = [k for k in _varying(own, _OF_METHODS) if not _tunable(k, own) and k not in by]
             for rest, of_method in _split(own, _telling(own, keys) + apart).items():
                 found[_joined(algo, names, rest)] = _entries(of_method)
     return found
@@ -82,7 +95,7 @@ def _entries(sources: list[_Source]) -> list[Entry]:
     keys = _varying(sources, _OF_METHODS)
     entries: dict[str, Entry] = {}
     for result, position, config in sources:
-        params = {key: config[key] for key in keys}
+        params = {key: config.get(key) for key in keys}
         entries.setdefault(repr(params), Entry(params)).sources.append((result, position))
     return list(entries.values())
 
@@ -100,8 +113,16 @@ def _telling(sources: list[_Source], keys: list[str]) -> list[str]:
 def _varying(sources: list[_Source], prefixes: tuple[str, ...]) -> list[str]:
     folders = {source.result: source.config for source in sources}.values()
     keys = {key: None for config in folders for key in config if key.startswith(prefixes)}
-    first = sources[0].config
-    return [key for key in keys if any(s.config.get(key) != first.get(key) for s in sources)]
+
+    def varies(key: str) -> bool:
+        """A part that lacks the key has no say. But a user's network may have its own default."""
+        left_out = key.endswith("_target_") or (
+            key.startswith("net.") and any("net._target_" in x for x in folders)
+        )
+        first, *rest = (s.config.get(key) for s in sources if key in s.config or left_out)
+        return any(value != first for value in rest)
+
+    return list(filter(varies, keys))
 
 
 def _split(sources: list[_Source], keys: list[str], bare: bool = False) -> dict[str, list[_Source]]:
@@ -112,8 +133,13 @@ def _split(sources: list[_Source], keys: list[str], bare: bool = False) -> dict[
     return groups
 
 
-def _tunable(key: str) -> bool:
-    return isinstance(check := KEYS.get(key), Number) and check.grid
+def _tunable(key: str, sources: list[_Source]) -> bool:
+    """Whether it is a number that a grid could list."""
+    if key in trainer_keys():
+        return trainer_keys()[key].grid
+    if key.startswith("net.") and "net._target_" in sources[0].config:
+        return any(key in s.result.settings[0] for s in sources)
+    return any(is_number(s.config.get(key)) for s in sources)
 
 
 def _joined(*parts: str) -> str:

@@ -1,5 +1,6 @@
 """Learning curves and step-size sensitivity, in a style fit for print."""
 
+import io
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,21 +14,25 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from torchtd.exact.mdp import Array
-from torchtd.experiment.folder import write_atomically
-from torchtd.experiment.metrics import RATIOS_OF_TOTALS
+from torchtd.arrays import Array
+from torchtd.config.flat import label, title
 from torchtd.palette import COLOURS, MARKERS
+from torchtd.store.files import write_atomically
+from torchtd.store.statistics import RATIOS_OF_TOTALS
 from torchtd.studies.comparison import Comparison, Entry, Interval
+from torchtd.studies.stored import Result
 
 STEP_SIZE = "optim.lr"
 _DASHES = ("-", "--", "-.", ":")
-_MOST_POINTS = 2000
+_MOST_POINTS, _MOST_CURVES = 2000, 12
 _LARGEST = 1e30
-_NAMES = {
-    **{name: name.upper() for name in ("rmsve", "rmspbe", "rmsbe", "rmstde")},
-    "eval_return": "greedy return",
-    "episode_length": "steps per episode",
-}
+
+
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows this, even if pyplot has never been imported."""
+        self.savefig(image := io.BytesIO(), format="png", dpi=110)
+        return image.getvalue()
 
 
 def panels(
@@ -37,7 +42,7 @@ def panels(
     columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
     size = max(width * columns, 5.2), max(height * rows, 3.6)
-    figure = Figure(figsize=size, layout="constrained")
+    figure = _Figure(figsize=size, layout="constrained")
     axes = [figure.add_subplot(rows, columns, i + 1, **options) for i in range(count)]
     for each in axes:
         each.spines[["top", "right"]].set_visible(False)
@@ -109,9 +114,21 @@ def learning_curves(comparisons: list[Comparison]) -> Figure:
             )
         own.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
         own.xaxis.set_major_formatter(EngFormatter(sep=""))
-        own.set(title=plain(c.problem), xlabel=c.unit, ylabel=_name(c.metric))
+        own.set(title=plain(c.problem), xlabel=c.unit, ylabel=plain(c.label))
     legend(figure)
     return figure
+
+
+def each_setting(result: Result, metric: str | None) -> Figure:
+    """The learning curves of one folder. Of a large grid, only the best settings are drawn."""
+    entries = [Entry(params, [(result, i)]) for i, params in enumerate(result.settings)]
+    problem, algo = (title(result.config, group) for group in ("env", "algo"))
+    ranking = Comparison(problem, {algo: entries}, metric)
+    shown = sorted(entries, key=ranking.rank)[:_MOST_CURVES]
+    if len(shown) < len(entries):
+        problem += f", {len(shown)} of {len(entries)} settings"
+    methods = {label(x.params) or algo: [Entry({}, x.sources)] for x in entries if x in shown}
+    return learning_curves([Comparison(problem, methods, ranking.metric)])
 
 
 def sensitivity(comparisons: list[Comparison]) -> Figure | None:
@@ -148,7 +165,7 @@ def sensitivity(comparisons: list[Comparison]) -> Figure | None:
         if c.sign > 0:
             _fit(own, np.concatenate(means), np.concatenate(means))
         own.set_xscale("log", base=2)
-        own.set(title=plain(c.problem), xlabel="step size α", ylabel=f"{c.score} {_name(c.metric)}")
+        own.set(title=plain(c.problem), xlabel="step size α", ylabel=f"{c.score} {plain(c.label)}")
     legend(figure)
     return figure
 
@@ -162,10 +179,10 @@ def _lines(
         yield method, entry, style(order.index(method))
 
 
-def _band(axes: Axes, x: Array, interval: Interval, label: str, look: dict[str, Any]) -> None:
+def _band(axes: Axes, x: Array, interval: Interval, name: str, look: dict[str, Any]) -> None:
     mean = np.where(abs(interval.mean) < _LARGEST, interval.mean, np.nan)
     half = np.where(interval.half < _LARGEST, interval.half, np.nan)
-    axes.plot(x, mean, label=plain(label), **look)
+    axes.plot(x, mean, label=plain(name), **look)
     axes.fill_between(x, mean - half, mean + half, color=look["color"], alpha=0.18, linewidth=0)
 
 
@@ -191,7 +208,3 @@ def _fit(axes: Axes, values: Array, sound: Array, diverged: bool = False) -> Non
         )
     elif diverged:
         axes.set_ylim(low, high + 1)
-
-
-def _name(metric: str) -> str:
-    return _NAMES.get(metric, metric.replace("_", " "))

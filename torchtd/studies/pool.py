@@ -7,14 +7,13 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
-from torchtd.engine import available_cores
+from torchtd.config.flat import Config
 from torchtd.errors import InputError
 from torchtd.experiment import signals
-from torchtd.experiment.folder import RunFolder
 from torchtd.experiment.job import is_finished, train
-from torchtd.experiment.keys import AUTO
-from torchtd.experiment.memory import total_memory
-from torchtd.experiment.settings import Config
+from torchtd.keys import AUTO
+from torchtd.resources import available_cores, total_memory
+from torchtd.store.folder import RunFolder
 
 log = logging.getLogger(__name__)
 

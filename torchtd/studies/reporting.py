@@ -5,9 +5,11 @@ from operator import methodcaller
 from pathlib import Path
 
 from torchtd import tables
+from torchtd.building.fingerprints import with_digests
 from torchtd.errors import InputError
-from torchtd.experiment.fingerprints import DIGESTS, with_digests
-from torchtd.experiment.folder import PROBLEM, RunFolder, folder_name, write_atomically
+from torchtd.store.files import folder_name, write_atomically
+from torchtd.store.folder import RunFolder
+from torchtd.store.sameness import DIGESTS
 from torchtd.studies import plots, tabulation
 from torchtd.studies.comparison import Comparison, Entry
 from torchtd.studies.pool import train_all
@@ -47,18 +49,15 @@ def rerun(comparisons: list[Comparison], out: Path) -> None:
         for method, entry in c.chosen.items():
             result, config = entry.sources[0][0], entry.config
             config |= {"seed": first, "num_seeds": len(entry.seeds), "chunk_runs": None}
-            if config.get("env.file"):
-                config["env.file"] = str(result.path / PROBLEM)
-            result.folder.require_same(
-                with_digests(result.config | {"env.file": config.get("env.file")})
-            )
+            config = result.folder.with_own_problem(config)
+            result.folder.require_same(with_digests(result.folder.with_own_problem(result.config)))
             config = {key: x for key, x in config.items() if key not in DIGESTS.values()}
             if "engine" not in result.config["given"]:
                 config["engine"] = "auto"
             if result.summary["engine"] == "compiled":  # The same block needs no new code.
                 config["block_runs"] = result.summary["block_runs"]
             name = folder_name(c.name(method), repr(config | {"out": None, "workers": None}))
-            jobs[c, method] = config | {"out": str(out / FRESH / name)}
+            jobs[c, method] = config | {"out": str(out / FRESH / name), "spare": config["given"]}
     train_all({f"{c.name(method)}, fresh seeds": job for (c, method), job in jobs.items()}, out)
     for (c, method), job in jobs.items():
         c.fresh[method] = Entry(c.chosen[method].params, [(Result(job["out"]), 0)])

@@ -1,17 +1,19 @@
 """Runs a study, draws it, and sets the published figures beside ours."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from torchtd.config.composing import compose_training
+from torchtd.config.flat import Config
+from torchtd.config.schema import trainer_keys
+from torchtd.defaults.resolving import keys_taken, resolve
 from torchtd.errors import InputError, unknown
-from torchtd.experiment.command_line import compose_training
-from torchtd.experiment.defaults import resolve
-from torchtd.experiment.folder import folder_name
-from torchtd.experiment.keys import makes_grid
-from torchtd.experiment.problems import locate
-from torchtd.experiment.settings import Config, flatten
+from torchtd.naming import locate
+from torchtd.store.files import folder_name
 from torchtd.studies import grouping, plots, reporting, tabulation
 from torchtd.studies.comparison import SCORES, Comparison, full_name
 from torchtd.studies.pool import train_all
@@ -54,29 +56,43 @@ def reproduce(study: Study, out: Path, overrides: list[str]) -> str:
 
 
 def configs(study: Study, out: Path, overrides: list[str]) -> dict[tuple[str, str], Config]:
-    jobs = {}
+    jobs: dict[tuple[str, str], Config] = {}
     for problem, panel in study.problems.items():
         if panel.score not in SCORES:
             raise unknown("score", panel.score, SCORES)
-        resolved = []
         for method in panel.methods:
-            try:
-                config = flatten(compose_training([*study.overrides(problem, method), *overrides]))
-                resolved.append(resolve(config))
-            except InputError as error:
-                raise InputError(f"{full_name(problem, method)}: {error}") from error
+            with _naming(problem, method):
+                config = compose_training([*study.overrides(problem, method), *overrides])
             folder = out.joinpath(*(folder_name(name) for name in (problem, method) if name))
             jobs[problem, method] = config | {"out": str(folder)}
+    # A key that is given to many jobs need only be taken by one. A method's own is for it alone.
+    of_parts = any(key not in trainer_keys() for job in jobs.values() for key in job["given"])
+    taken = keys_taken(list(jobs.values())) if of_parts else []
+    for problem, panel in study.problems.items():
+        resolved = []
+        for method, words in panel.methods.items():
+            own = re.findall(r"([\w.]+)=", words)
+            jobs[problem, method]["spare"] += [key for key in taken if key not in own]
+            with _naming(problem, method):
+                resolved.append(resolve(jobs[problem, method]))
         _require_one_problem(problem, resolved, panel.by)
     return jobs
+
+
+@contextmanager
+def _naming(problem: str, method: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{full_name(problem, method)}: {error}") from error
 
 
 def _require_one_problem(problem: str, configs: list[Config], by: list[str]) -> None:
     """Or the easiest would pass for the best method, or the best setting."""
     where = f" of {problem}" * bool(problem)
     for config in configs:
-        for key, value in config.items():
-            if key.startswith("env.") and makes_grid(key, value) and key not in by:
+        for key in config["listed"]:
+            if key.startswith("env.") and key not in by:
                 raise InputError(f"{key} cannot be tuned. Make a problem of each of its values.")
     for key in (
         "env.name",

@@ -9,14 +9,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from torchtd.arrays import Array
+from torchtd.config.flat import Config, title
 from torchtd.errors import InputError, unknown
-from torchtd.exact.mdp import Array
-from torchtd.experiment.folder import CONFIG, SUMMARY, RunFolder
-from torchtd.experiment.memory import require_memory
-from torchtd.experiment.settings import Config, seeds_of
+from torchtd.naming import metric_name
+from torchtd.resources import require_memory
+from torchtd.store.files import expanded
+from torchtd.store.folder import CONFIG, SUMMARY, RunFolder
 
 if TYPE_CHECKING:
     import polars as pl
+    from matplotlib.figure import Figure
+
+    from torchtd.building.trained import Agent
 
 log = logging.getLogger(__name__)
 
@@ -37,20 +42,37 @@ class Result:
         self.path, self.config, self.summary = self.folder.path, config, summary
         self.settings: list[Config] = [entry["params"] for entry in summary["settings"]]
         self.defaults: list[Config] = config.get("per_setting") or [{}] * len(self.settings)
-        self.seeds = np.array(seeds_of(config))
+        self.seeds = config["seed"] + np.arange(config["num_seeds"])
 
     def config_of(self, setting: int) -> Config:
         """The config of one setting alone."""
-        shared = {key: value for key, value in self.config.items() if key != "per_setting"}
+        of_grid = ("per_setting", "listed", "batched")
+        shared = {key: value for key, value in self.config.items() if key not in of_grid}
         return shared | self.defaults[setting] | self.settings[setting]
 
     def __repr__(self) -> str:
         return f"Result({str(self.path)!r})"
 
     def __getitem__(self, metric: str) -> Array:
-        if metric not in self.metrics:
+        return self.folder.read_metric(self.stored_name(metric))
+
+    def stored_name(self, metric: str) -> str:
+        """A metric of your own may also be asked for by the name of its class."""
+        if (name := metric_name(metric)) not in self.metrics:
             raise unknown(f"metric in {self.path}:", metric, self.metrics)
-        return self.folder.read_metric(metric)
+        return name
+
+    def agent(self, setting: int = 0, seed: int | None = None) -> "Agent":
+        """One run's trained agent, as `torchtd.load` gives it."""
+        from torchtd.building.trained import load
+
+        return load(self.path, setting, seed)
+
+    def plot(self, metric: str | None = None) -> "Figure":
+        """Each setting's learning curve: the mean over seeds, with its 95% band."""
+        from torchtd.studies import plots
+
+        return plots.each_setting(self, metric)
 
     @cached_property
     def metrics(self) -> list[str]:
@@ -83,7 +105,8 @@ class Result:
         require_memory(
             16 * rows * (len(names) + 12), f"A frame of {rows:,} rows", "Name fewer metrics."
         )
-        groups = {name: self.config[f"{name}.name"] for name in ("algo", "env", "net")}
+        groups = {name: title(self.config, name) for name in ("algo", "env")}
+        groups["net"] = self.config["net.name"]
         about = (
             {"folder": str(self.path)} | groups | {"setting": i} | self.defaults[i] | params
             for i, params in enumerate(self.settings)
@@ -130,7 +153,7 @@ class Results(list[Result]):
         return pl.concat(frames, how="diagonal_relaxed")
 
 
-_TELLING = ("steps", "episodes", "updates", "dtype")
+_TELLING = ("steps", "episodes", "updates", "dtype", "num_envs")
 _IN_EVERY_FRAME = ("algo.name", "env.name", "net.name")
 
 
@@ -138,7 +161,7 @@ def results(*folders: str | Path) -> Results:
     """Load run folders, or folders of them such as a sweep's. Any others are left out, with
     a warning."""
     found: dict[Path, Result] = {}
-    for top in (Path(folder).expanduser() for folder in folders):
+    for top in (expanded(folder) for folder in folders):
         if not top.is_dir():
             raise InputError(f"{top} is not a folder.")
         own = {}

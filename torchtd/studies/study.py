@@ -11,8 +11,8 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from torchtd.config.files import CONF, options
 from torchtd.errors import InputError, unknown
-from torchtd.experiment.command_line import CONF, options
 from torchtd.yaml_limits import require_modest
 
 _MOST_REPEATED = 10_000

@@ -2,7 +2,7 @@
 
 import math
 
-from torchtd.experiment.settings import label
+from torchtd.config.flat import label
 from torchtd.studies.comparison import Comparison, Entry, Interval
 
 type Table = list[list[str | float | None]]

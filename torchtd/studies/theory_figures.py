@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from torchtd.arrays import Array
 from torchtd.envs.finite_control import access_control
 from torchtd.exact import MDP, Analysis, Chain, gain
-from torchtd.exact.mdp import Array
 from torchtd.palette import COLOURS, MARKERS
 from torchtd.studies import plots
 from torchtd.studies.comparison import Comparison

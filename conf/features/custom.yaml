@@ -1,0 +1,3 @@
+# Your own module: features._target_=package.Class
+name: custom
+_target_: null

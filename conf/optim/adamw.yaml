@@ -1,0 +1,3 @@
+# torch.optim.AdamW
+name: adamw
+_target_: torch.optim.AdamW

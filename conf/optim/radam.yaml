@@ -1,0 +1,3 @@
+# torch.optim.RAdam
+name: radam
+_target_: torch.optim.RAdam

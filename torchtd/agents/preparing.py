@@ -1,0 +1,132 @@
+"""The phases that turn a step of experience into the batch that the loss is given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from torchtd.agents.learners import Outputs, Phase, Update
+from torchtd.agents.replay import Replay
+from torchtd.functional import call_with
+from torchtd.losses import Online
+from torchtd.nets.normalized import running_moments, standardize
+from torchtd.policies import Policy, masked
+from torchtd.transition import Transition
+from torchtd.trees import Tree
+
+
+@dataclass(frozen=True)
+class Normalize(Phase):
+    """Keeps the statistics of a `Normalized` network, and divides rewards by the running
+    deviation of their discounted sum.
+
+    The statistics are in float64. In float32 they would stop moving once a step's share of them
+    fell below the rounding.
+    """
+
+    encode: Callable[[Tensor], Tensor]
+
+    def start(self, state: Tree, example: Transition) -> Tree:
+        sums = torch.zeros_like(example.reward).double()
+        return {
+            "returns": {"sum": sums.squeeze(0), "mean": sums[0], "variance": sums[0] + 1},
+            "moments": {k: state["weights"][f"value.{k}"].double() for k in ("mean", "variance")},
+        }
+
+    def __call__(self, update: Update) -> None:
+        state, batch = update.state, update.batch
+        count, dtype = update.frames + update.num_envs + 1, batch.reward.dtype
+        obs = self.encode(batch.obs).double()
+        mean, variance = running_moments(**state["moments"], rows=obs, count=count)
+        state["moments"] = {"mean": mean, "variance": variance}
+        networks = [x.removesuffix(".mean") for x in state["weights"] if x.endswith(".mean")]
+        state["weights"] = state["weights"] | {
+            f"{network}.{name}": x.to(dtype)
+            for network in networks
+            if network != "target_network"
+            for name, x in state["moments"].items()
+        }
+        returns = state["returns"]
+        totals = returns["sum"] + batch.reward.double()
+        mean, variance = running_moments(returns["mean"], returns["variance"], totals, count)
+        carried = torch.where(update.ended, 0, batch.discount * totals).squeeze(0)
+        state["returns"] = {"sum": carried, "mean": mean, "variance": variance}
+        update.batch = batch._replace(reward=standardize(batch.reward, variance.to(dtype)))
+
+
+@dataclass(frozen=True)
+class Weigh(Phase):
+    """Clips the ratios and applies the emphasis. It also starts all the memory of `online`."""
+
+    online: Online
+
+    def start(self, state: Tree, example: Transition) -> Tree:
+        return {"memory": self.online.initial_state(example)}
+
+    def __call__(self, update: Update) -> None:
+        update.batch, update.state["memory"] = self.online.weigh(
+            update.state["memory"], update.batch
+        )
+
+
+@dataclass(frozen=True)
+class InOrder(Phase):
+    """Learns from each step as it comes, or from the window of n steps that it completes."""
+
+    online: Online
+
+    def __call__(self, update: Update) -> None:
+        update.batch, update.state["memory"] = self.online.gather(
+            update.state["memory"], update.batch
+        )
+
+
+@dataclass(frozen=True)
+class Replayed(Phase):
+    """Learns from windows of earlier steps, in exchange for this one.
+
+    Attributes:
+        target_policy: renews the ratios of those steps from the present action values.
+    """
+
+    online: Online
+    replay: Replay
+    outputs: Outputs
+    target_policy: Policy | None
+
+    @property
+    def draws(self) -> dict[str, int]:
+        return {"replay": self.replay.batch_size}
+
+    def start(self, state: Tree, example: Transition) -> Tree:
+        memory = {name: x for name, x in state["memory"].items() if name != "window"}
+        return {
+            "memory": memory,
+            "replay": self.replay.initial_state(self.online.weigh(memory, example)[0]),
+        }
+
+    def __call__(self, update: Update) -> None:
+        state, now = update.state, update.now
+        window = self.replay.sample(state["replay"], update.batch, now.noise["replay"])
+        state["replay"] = self.replay.add(state["replay"], update.batch)
+        shape, b = window.reward.shape, window.behavior_prob
+        if self.target_policy and b is not None and window.action is not None:
+            q = self.outputs(state["weights"], now, window.obs.flatten(0, 1)).unflatten(0, shape)
+            pi = self.target_policy(masked(q, window.action_mask))
+            pi = pi.gather(-1, window.action[..., None])[..., 0]
+            window = window._replace(target_prob=pi, rho=pi / torch.where(b > 0, b, 1))
+        encode = self.outputs.encode
+        update.batch = window.map_obs(lambda obs: encode(obs.flatten(0, 1)).unflatten(0, shape))
+
+
+@dataclass(frozen=True)
+class Fold(Phase):
+    """Takes off the average reward, and sums each window into one transition."""
+
+    online: Online
+
+    def __call__(self, update: Update) -> None:
+        online, state = self.online, update.state
+        folded = call_with(online.loss, update.tensors, online.fold, state["memory"], update.batch)
+        update.batch, state["memory"] = folded

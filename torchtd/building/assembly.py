@@ -1,0 +1,201 @@
+"""A setting's source of experience and its learner."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from torchtd import losses
+from torchtd.agents import descending, preparing
+from torchtd.agents.acting import ramp
+from torchtd.agents.learners import GradientLearner, Learner, Outputs, Phase
+from torchtd.agents.replay import Replay
+from torchtd.agents.source import Source
+from torchtd.blame import blaming
+from torchtd.building import choices, optimizers
+from torchtd.building.experience import Experience
+from torchtd.building.representation import Representation
+from torchtd.building.rules import Rule
+from torchtd.building.suitability import check_suitable, refusal
+from torchtd.building.weighting import make_memory
+from torchtd.config.schema import Facts, Run, Setting, has_effect, is_tensor, trainer_keys
+from torchtd.functional import Scalar
+from torchtd.optim.stock import PureOptimizer
+from torchtd.policies import Policy
+from torchtd.trees import Tree
+
+
+class Assembly:
+    """Called with one run's hyperparameters and step, gives its `(source, learner)`.
+
+    What is costly, and the same for all the runs of a batch, is built once here.
+
+    Attributes:
+        hyper_keys: the keys that each run has as a tensor.
+    """
+
+    def __init__(self, setting: Setting, representation: Representation) -> None:
+        self.setting, self.representation = setting, representation
+        self.problem, self.rule = representation.problem, Rule(representation)
+        check_suitable(setting, self.rule)
+        self.rehearsal = self.rule.rehearsal
+        self.like = torch.zeros((), dtype=representation.dtype, device=setting.device)
+        self.encoder = representation.encoder.to(self.like.device)
+        self.networks = {name: x.to(self.like.device) for name, x in self.rule.networks().items()}
+        self.experience = Experience(setting, representation, self.like, self.rehearsal.second)
+        self.facts = facts(setting, self.rule)
+        self.traced = bool(setting.algo.lam) and not self.rule.keeps_own_traces
+        if not self.rule.solver:
+            self._choose_optimizer()
+        self.hyper_keys = list(self._hyper_keys())
+
+    def __call__(self, hyper: Tree, step: Tensor) -> tuple[Source, Learner]:
+        run: Run = self.setting.with_values(hyper)
+        frames = step * self.setting.num_envs
+        source, policy, encode = self.experience(run, frames)
+        lr: Scalar = run.optim.lr
+        if self.setting.optim.decay_steps and not self.rule.solver:
+            steps = run.optim.decay_steps
+            lr = lr * ramp(1.0, torch.where(steps > 0, run.optim.decay_to, 1), steps, frames)
+        online = self._online(run, policy, lr)
+        if self.rule.solver:
+            return source, self.rule.solver.learner(online, self.encoder.shape)
+        outputs = Outputs(online.loss, encode)
+        phases = *self._preparing(online, outputs, policy), *self._descending(online, run, lr)
+        return source, GradientLearner(outputs, phases)
+
+    def hyper(self, settings: list[Setting], seeds: int) -> Tree:
+        """Each of the `hyper_keys`, as `[settings × seeds]`."""
+        return {
+            key: self.like.new_tensor([s[key] for s in settings]).repeat_interleave(seeds)
+            for key in self.hyper_keys
+        }
+
+    def _choose_optimizer(self) -> None:
+        loss, part = self.rule.example(), choices.chosen("optim", self.setting.optim)
+        groups = [names for names, _ in optimizers.step_sizes(loss, 1, 1, self.rehearsal.trained)]
+        weights = dict(loss.named_parameters())
+        example = {name: weights[name] for names in groups for name in names}
+        with blaming(f"Cannot use {part.name}"):
+            self.optimizer = PureOptimizer(optimizers.constructor(self.setting), groups, example)
+        algo = self.setting.algo
+        if "traces" in self.optimizer.signals:
+            self.traced = True
+            if (
+                algo.replay
+                or algo.n > 1
+                or algo.episodic
+                or self.setting.expected
+                or not loss.traced
+            ):
+                raise refusal(
+                    self.setting,
+                    f"{part.name} needs eligibility traces, so a rule that has them must learn "
+                    "from each sampled step as it comes",
+                )
+        self.sparse = (
+            self.representation.sparse
+            and self.optimizer.sparse
+            and not loss.moves_idle_weights
+            and not (self.rehearsal.trained or self.rehearsal.kept)
+            and not (algo.lam or self.traced or algo.episodic or algo.average or algo.target_every)
+        )
+
+    def _hyper_keys(self) -> Iterator[str]:
+        """A key that is 0 or None in every run of the batch is left out if that turns something
+        off, since each tensor costs the compiled loop a little time."""
+        setting = self.setting
+        switches = ("algo.lam", "algo.learning_starts", "algo.explore_steps", "optim.decay_steps")
+        for name in trainer_keys():
+            used = is_tensor(name) and setting[name] is not None and has_effect(name, self.facts)
+            fixed = name == "env.gamma" and self.problem.mdp
+            if used and not fixed and (setting[name] or name not in switches):
+                yield name
+        for group, keys in (("algo", setting.algo), ("env", setting.env), ("optim", setting.optim)):
+            part = choices.chosen(group, keys)
+            for name, key in part.keys.items() if group != "env" or self.problem.task else ():
+                value = keys.options.get(name)
+                if (
+                    key.batched
+                    and value is not None
+                    and (
+                        value != key.default
+                        or not key.forwarded
+                        or f"{group}.{name}" in setting.varying
+                    )
+                ):
+                    yield f"{group}.{name}"
+
+    def _online(self, run: Run, policy: Policy | None, lr: Scalar) -> losses.Online:
+        setting, parts = self.setting, dict(self.experience.sweep_memory)
+        if not setting.expected:
+            parts = make_memory(setting, run, self.problem, self.traced)
+        if setting.algo.differential:
+            parts["average_reward"] = losses.AverageReward(lr * run.algo.reward_lr_ratio)
+        with _WithoutInitialising():
+            loss = self.rule.whole(self.networks, run, policy, lr)
+        try:
+            return losses.Online(loss, rho_clip=run.algo.rho_clip, **parts)
+        except ValueError as error:
+            raise refusal(setting, str(error)) from error
+
+    def _preparing(
+        self, online: losses.Online, outputs: Outputs, policy: Policy | None
+    ) -> Iterator[Phase]:
+        algo = self.setting.algo
+        if algo.normalize:
+            yield preparing.Normalize(outputs.encode)
+        yield preparing.Weigh(online)
+        if algo.replay:
+            fields = ["action", "next_policy"]
+            if (algo.n > 1 and algo.cut != "uncorrected") or not algo.control:
+                fields += ["behavior_prob"] if policy else ["rho", "target_prob"]
+            capacity = algo.replay // self.setting.num_envs
+            replay = Replay(capacity, algo.batch_size, algo.n, tuple(fields))
+            yield preparing.Replayed(online, replay, outputs, policy)
+        else:
+            yield preparing.InOrder(online)
+        yield preparing.Fold(online)
+
+    def _descending(self, online: losses.Online, run: Run, lr: Scalar) -> Iterator[Phase]:
+        setting, optimizer, own = self.setting, self.optimizer, self.rehearsal
+        trained = [name for names in optimizer.groups for name in names]
+        if self.sparse:
+            disjoint = getattr(self.encoder, "disjoint", False) or self.encoder.num_active == 1
+            yield descending.SelectRows(not online.loss.semi_gradient, disjoint)
+        yield descending.Differentiate(online, trained, list(own.kept), optimizer.signals)
+        if setting.algo.episodic and not setting.expected:
+            yield descending.AwaitEpisodeEnd(trained)
+        if setting.algo.learning_starts:
+            yield descending.AwaitStart(run.algo.learning_starts)
+        if run.optim.clip_norm is not None:
+            yield descending.Clip(run.optim.clip_norm)
+        groups = optimizers.step_sizes(online.loss, lr, run.algo.aux_lr_ratio, own.trained)
+        yield descending.Optimize(optimizer, optimizers.constructor(run), [x for _, x in groups])
+        if setting.algo.target_every:
+            yield descending.CopyTarget(setting.algo.target_every)
+        if setting.algo.average:
+            yield descending.Average(run.algo.average_from)
+
+
+def facts(setting: Setting, rule: Rule) -> Facts:
+    problem = rule.representation.problem
+    return Facts(
+        setting.algo,
+        setting.optim,
+        acts=not problem.chain,
+        finite=bool(problem.mdp),
+        aux=rule.has_aux,
+        optimizes=not rule.solver,
+        bounded="low" in choices.chosen("features", setting.features).parameters,
+    )
+
+
+class _WithoutInitialising(torch.overrides.TorchFunctionMode):
+    """Layers that a rule builds for itself draw no first weights, which the run's would replace."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__module__", None) == nn.init.__name__:
+            return kwargs["tensor"]
+        return func(*args, **kwargs or {})

@@ -1,0 +1,114 @@
+"""Where a setting's runs get their experience."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from torchtd.agents.acting import Acting
+from torchtd.agents.finite_sources import Sampled, Sweep
+from torchtd.agents.parallel import Parallel
+from torchtd.agents.source import Source
+from torchtd.agents.worlds import External, Simulated, World
+from torchtd.building import choices
+from torchtd.building.behavior import Policies
+from torchtd.building.representation import Representation
+from torchtd.building.weighting import make_trace, outcome_coefficients
+from torchtd.config.schema import Keys, Run, Setting
+from torchtd.envs.placed import Placed
+from torchtd.envs.purity import require_pure
+from torchtd.envs.task import FiniteTask, Task
+from torchtd.exact import Chain
+from torchtd.features import Lookup
+from torchtd.naming import locate
+from torchtd.policies import Policy
+from torchtd.resources import require_memory
+
+type Encode = Callable[[Tensor], Tensor]
+
+
+class Experience:
+    """Builds one run's source.
+
+    Args:
+        like: a tensor of the runs' dtype and device.
+        second: whether each step needs a second successor.
+
+    Attributes:
+        sweep_memory: under expected updates, the arguments of `Online`.
+    """
+
+    def __init__(
+        self, setting: Setting, representation: Representation, like: Tensor, second: bool
+    ) -> None:
+        self.setting, self.like, self.second = setting, like, second
+        self.problem, self.encoder = representation.problem, representation.encoder
+        self.sweep_memory: dict[str, Any] = {}
+        self.process: Source | None = None
+        problem = self.problem
+        if problem.chain and setting.expected:
+            self.process = self._sweep(problem.chain)
+        elif problem.chain:
+            self.process = Sampled(problem.chain, self.encoder.table, second)
+        else:
+            self.policies = Policies(setting, problem, like)
+            self.interest = self._interest() if setting.algo.emphasis else None
+            self._task = Placed(problem.task, like) if problem.task else None
+            if self._task and not like.is_meta:
+                require_pure(self._task)
+            self._finite = FiniteTask(problem.mdp, like) if problem.mdp else None
+
+    def __call__(self, run: Run, frames: Tensor) -> tuple[Source, Policy | None, Encode]:
+        """The source, the target policy if it is a function of the action values, and the
+        encoding that the source's observations still need."""
+        source, policy, late = self.process, None, nn.Identity()
+        if not source:
+            # Replay keeps raw observations, which are smaller. Otherwise each is encoded once.
+            early, late = (late, self.encoder) if self.setting.algo.replay else (self.encoder, late)
+            policy = self.policies.of_values(run, frames)
+            source = self._acting(run, frames, early, bool(policy))
+        count = self.setting.num_envs
+        return Parallel(source, count) if count > 1 else source, policy, late
+
+    def task(self, run: Keys[Any]) -> Task | None:
+        """A task is built anew if any of its keys is a tensor."""
+        options = run.env.options
+        if self._task and any(isinstance(x, Tensor) for x in options.values()):
+            task = choices.chosen("env", run.env).build(options, gamma=self.problem.gamma)
+            return Placed(task, self.like)
+        return self._task or self._finite
+
+    def _acting(self, run: Run, frames: Tensor, encode: Encode, has_policy: bool) -> Acting:
+        task, target = self.task(run), self.setting.algo.target
+        world: World = Simulated(task, self.problem.time_limit) if task else External()
+        needs = {"sarsa": ("next_action",), "expected": () if has_policy else ("next_policy",)}
+        gamma = self.problem.gamma if self.problem.mdp or run.env.gamma is None else run.env.gamma
+        policies = self.policies.acting(run, frames)
+        return Acting(world, *policies, encode, gamma, needs.get(target, ()), self.interest)
+
+    def _interest(self) -> Encode | None:
+        named, mdp = self.setting.algo.interest, self.problem.mdp
+        if mdp and (named or (mdp.interest != 1).any()):
+            return Lookup(self.like.new_tensor(mdp.interest))
+        return locate("algo.interest", named) if isinstance(named, str) else None
+
+    def _sweep(self, chain: Chain) -> Sweep:
+        algo, table = self.setting.algo, self.encoder.table
+        traced = bool(algo.lam or algo.n > 1)
+        needed = 64 * sweep_rows(chain, self.second) * (table.shape[1] + 4)
+        require_memory(needed + traced * 48 * len(table) ** 2, "updates=expected")
+        rho, cut = outcome_coefficients(self.setting, self.problem, chain)
+        weighting = chain.stationary
+        if algo.emphasis:
+            weighting = chain.emphatic(algo.lam, algo.emphasis_beta, rho)
+        sweep = Sweep(chain, table, weighting, self.second)
+        if traced:
+            kind = make_trace(self.setting, algo.lam, self.problem).cut
+            steps = algo.n if algo.n > 1 else None
+            self.sweep_memory = {"trace": sweep.trace(algo.lam, kind, steps, cut)}
+        return sweep
+
+
+def sweep_rows(chain: Chain, second: bool) -> int:
+    return int((np.bincount(chain.outcomes.state) ** (1 + second)).sum())

@@ -1,0 +1,49 @@
+"""The optimizer that a setting names."""
+
+from typing import Any
+
+import torch
+
+from torchtd.building import choices
+from torchtd.config.schema import Keys, Setting
+from torchtd.functional import Scalar
+from torchtd.losses import Loss
+from torchtd.optim.stock import Make
+
+
+def optimizer_kind(setting: Setting) -> str | None:
+    """The built-in option that the optimizer is, or derives from."""
+    return choices.kind("optim", choices.chosen("optim", setting.optim).maker)
+
+
+def is_sgd(setting: Setting) -> bool:
+    """Whether it is torch's SGD itself, and not a subclass that may step in another way."""
+    return choices.chosen("optim", setting.optim).maker is torch.optim.SGD
+
+
+def is_plain_sgd(setting: Setting) -> bool:
+    extras = (setting.optim.options.get(name) for name in ("momentum", "weight_decay", "maximize"))
+    return is_sgd(setting) and not any(extras) and not setting.optim.clip_norm
+
+
+def constructor(run: Keys[Any]) -> Make:
+    part = choices.chosen("optim", run.optim)
+
+    def make(groups: list[dict[str, Any]], lr: Scalar) -> torch.optim.Optimizer:
+        return part.build(run.optim.options, groups, lr=lr, foreach=False)
+
+    return make
+
+
+def step_sizes(
+    loss: Loss, lr: Scalar, aux_lr_ratio: Scalar, others: list[str]
+) -> list[tuple[list[str], Scalar]]:
+    """The names of the weights in each of the loss's groups, with its step size. `others` are
+    the rule's own weights, which join the first group unless they are in one."""
+    named = dict(loss.named_parameters(remove_duplicate=False))
+    names = {id(p): name for name, p in reversed(named.items())}
+    groups = loss.param_groups(lr, aux_lr_ratio)  # type: ignore[arg-type]
+    found = [([names[id(p)] for p in x["params"]], x.get("lr", lr)) for x in groups]
+    grouped = {name for own, _ in found for name in own}
+    found[0][0].extend(name for name in others if name not in grouped)
+    return found

@@ -1,0 +1,148 @@
+"""Combinations of keys and problem that make no sense. What a rule needs, it says itself."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from torchtd.building.optimizers import is_plain_sgd, is_sgd
+from torchtd.building.problems import Problem
+from torchtd.building.rules import Rule, takes_indices
+from torchtd.config.flat import title
+from torchtd.config.schema import Setting
+from torchtd.errors import InputError
+
+
+def check_suitable(setting: Setting, rule: Rule) -> None:
+    """`setting` is the rule's own, or another of its batch."""
+    problem = rule.representation.problem
+    for reasons in (
+        _with_problem(setting, problem),
+        _within_method(setting),
+        _with_network(setting, rule),
+        _with_rule(setting, rule),
+    ):
+        if reason := next(reasons, None):
+            raise refusal(setting, reason)
+
+
+def refusal(setting: Setting, reason: str) -> InputError:
+    names = ", ".join(f"{x}={title(setting.config, x)}" for x in ("algo", "env", "net"))
+    return InputError(f"Cannot run {names}: {reason}.")
+
+
+def _with_problem(s: Setting, problem: Problem) -> Iterator[str]:
+    a, mdp = s.algo, problem.mdp
+    restarts = bool(mdp and mdp.outcomes.truncated.any())
+    ends = problem.terminates or problem.time_limit or restarts
+    if a.control and problem.spaces.num_actions < 2:
+        yield "it learns action values, and this problem has no choice of actions"
+    if a.control and mdp:
+        for state, action in np.argwhere(~mdp.offered).tolist():
+            yield (
+                f"control needs every action in every state, and state {mdp.state_names[state]} "
+                f"lacks {mdp.action_names[action]}"
+            )
+    if a.control and restarts:
+        yield "this problem restarts after single steps, so it is for prediction"
+    if a.differential:
+        if problem.time_limit if problem.gym else ends:
+            yield "differential methods need a continuing task, and this one has episodes"
+        if problem.gamma != 1:
+            yield "differential methods do not discount, so env.gamma must be 1"
+    elif problem.gamma == 1 and not problem.terminates:
+        yield (
+            "with env.gamma=1 this continuing task has no finite values. Lower env.gamma, "
+            "or use a differential method"
+        )
+    if not ends and (a.episodic or s.episodes):
+        yield "Monte Carlo updates and a budget in episodes need episodes, and this task has none"
+    if a.episodic and restarts:
+        yield "this problem restarts after single steps, so Monte Carlo never sees a whole return"
+    if isinstance(a.interest, list) and not mdp:
+        yield "here algo.interest must name a function of the observations"
+    if a.normalize and mdp:
+        yield "algo.normalize is for continuous observations and images"
+    if s.expected and not problem.chain:
+        yield "updates=expected needs the model of a finite prediction problem"
+
+
+def _within_method(s: Setting) -> Iterator[str]:
+    a = s.algo
+    if a.differential and (a.lam == 1 or (a.emphasis and a.emphasis_beta in (None, 1))):
+        yield "without discounting, algo.lam and algo.emphasis_beta must be below 1"
+    if a.control and a.policy == "fixed" and a.behavior == "epsilon_greedy" and a.epsilon == 0:
+        yield "with algo.epsilon=0 the behaviour does not cover a fixed target policy"
+    if a.n > 1 and (a.rho_clip or a.emphasis):
+        yield "clipped ratios and emphasis have no n-step form. Use algo.lam"
+    if a.n > 1 and a.cut == "action_dependent":
+        yield "ABQ has no n-step form. Use algo.lam"
+    if a.replay and (a.lam or a.episodic or a.usage):
+        yield "replay breaks the order of steps, which this method needs. Use algo.n for λ"
+    if a.replay and a.target == "sarsa":
+        yield "Sarsa's next action is stale when replayed. Use algo=expected_sarsa"
+    if 0 < a.replay < (a.n + 2) * s.num_envs:
+        yield "algo.replay must exceed algo.n + 1 for each environment"
+    if a.lam and a.n > 1:
+        yield "give algo.lam or algo.n, not both"
+    if a.double and not (a.target_every and a.target in ("greedy", "expected")):
+        yield "double Q needs a greedy or expected target, and a target network: algo.target_every"
+    if a.target_every and a.lam:
+        yield "a target network does not combine with traces"
+    if a.target == "greedy" and a.policy != "greedy":
+        yield "a greedy target needs algo.policy=greedy"
+    if s.num_envs > 1 and (a.episodic or a.usage or s.expected):
+        yield "Monte Carlo, usage and expected updates follow one stream, so num_envs must be 1"
+    if s.expected and (a.usage or a.replay):
+        yield "this method is defined on sampled steps, so it has no updates=expected"
+    if s.expected and a.differential and a.n > 1:
+        yield "n-step differential TD has no updates=expected"
+    if s.expected and s.episodes:
+        yield "expected updates have no episodes. Give steps"
+
+
+def _with_rule(s: Setting, rule: Rule) -> Iterator[str]:
+    a, problem = s.algo, rule.representation.problem
+    needs = rule.named.maker.needs  # type: ignore[attr-defined]
+    if needs.linear and not rule.representation.linear:
+        yield "it is linear by nature"
+    if needs.samples and s.expected:
+        yield "this method is defined on sampled steps, so it has no updates=expected"
+    if needs.plain_sgd and not is_plain_sgd(s):
+        yield "it needs SGD with no momentum, weight decay or clipping"
+    if rule.representation.sparse and not takes_indices(s):
+        yield "it needs its features spelled out, so features.sparse must be false"
+    if rule.solver:
+        yield from rule.solver.unsuited(s, problem)
+        return
+    others = a.replay, a.n > 1, a.episodic, a.emphasis, a.usage, a.cut != "importance", s.expected
+    if rule.keeps_own_traces and (any(others) or a.target_every):
+        yield "it keeps its own traces, so it takes no other way of weighting or repeating steps"
+    try:
+        loss = rule.example()
+    except InputError as error:
+        yield str(error).rstrip(".")
+        return
+    if a.n > 1 and not a.control and not (loss.semi_gradient and a.cut == "importance"):
+        yield "n-step state values are for importance-sampled semi-gradient TD. Use algo.lam"
+    if a.target_every and not loss.takes_target_network:
+        yield "a target network does not combine with this rule"
+    if rule.rehearsal.second and not problem.chain:
+        yield "a second successor needs the model of a finite prediction problem. Try algo=rg_naive"
+    if rule.rehearsal.second and a.replay:
+        yield "replay breaks the order of steps and keeps no second successor"
+
+
+def _with_network(s: Setting, rule: Rule) -> Iterator[str]:
+    a, representation = s.algo, rule.representation
+    if a.usage and (not representation.linear or a.control):
+        yield "weighted importance sampling is for linear state values"
+    if representation.kind == "spiral" and (a.control or representation.encoder.shape != (3,)):
+        yield "the spiral approximator belongs to env=spiral and its own features"
+    if representation.kind == "averager":
+        others = a.lam, a.n > 1, a.emphasis, a.differential, a.episodic, a.replay, a.target_every
+        if a.rule != "semi_gradient" or a.options.get("error") != "squared" or any(others):
+            yield "an averager is trained by plain one-step TD"
+        ratio = 1 if s.expected else representation.problem.largest_ratio(s)
+        too_large = not isinstance(s.optim.lr, str) and s.optim.lr * ratio > 1
+        if not is_sgd(s) or s.optim.options.get("momentum") or too_large:
+            yield f"an averager stays bounded under plain SGD with optim.lr up to {1 / ratio:.4g}"

@@ -1,0 +1,1 @@
+"""What the commands share: Hydra, sweeps, help and what is printed."""

@@ -1,0 +1,1 @@
+"""Chooses a value for each key that a config leaves at `auto`."""

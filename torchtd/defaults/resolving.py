@@ -1,0 +1,207 @@
+"""Fills in the keys that a config leaves at `auto`."""
+
+import math
+from contextlib import suppress
+
+from torchtd.building import choices
+from torchtd.building.problems import BUILT, environment, make_problem, spaces_of
+from torchtd.building.representation import Representation
+from torchtd.building.rules import Rule, takes_indices
+from torchtd.building.suitability import check_suitable
+from torchtd.config.files import GROUPS, option_keys, with_new_keys
+from torchtd.config.flat import Config
+from torchtd.config.grid import batches, grid
+from torchtd.config.schema import Setting, trainer_keys
+from torchtd.defaults import machine
+from torchtd.defaults.checking import (
+    checked,
+    known_keys,
+    with_part_defaults,
+    with_stored_strays,
+    with_targets,
+    without_strays,
+)
+from torchtd.defaults.step_sizes import StepSizes
+from torchtd.defaults.tuned import tuned_for
+from torchtd.envs.task import Task
+from torchtd.errors import InputError
+from torchtd.keys import AUTO, MAX_COUNT
+from torchtd.nets.deep import looks_channels_first
+from torchtd.store.sameness import MAY_DIFFER
+
+_LARGEST_TABLE = 2**14
+_OF_THE_FEATURES = (
+    "optim.lr",
+    "algo.aux_lr_ratio",
+    "algo.aux",
+    "features.sparse",
+    "net.channels_first",
+)
+_KEPT_FROM_THE_START = ("eval_every", "chunk_runs")
+
+
+def resolve(config: Config, stored: Config | None = None) -> Config:
+    """A checked config with a value for every key.
+
+    A key whose default differs between the settings of a grid stays `auto`, and `per_setting`
+    lists its values. A run that is resumed keeps its `stored` defaults, whatever they are now.
+    """
+    BUILT.clear()
+    spare, given = config.get("spare", ()), config.get("given") or ()
+    config = {key: value for key, value in config.items() if key != "spare"}
+    config = checked(with_targets(config | {"given": [x for x in given if config.get(x) != AUTO]}))
+    config = without_strays(_with_budget(config), spare, stored or {})
+    config = _with_table_or_network(with_part_defaults(config, "env", {}), stored)
+    config = checked(with_new_keys(config))
+    if stored:
+        config = _with_stored_defaults(config, stored)
+    if config["features.name"] == AUTO:
+        config["features.name"] = tuned_for(grid(config)[:1])[0]["features.name"]
+        config = checked(config) | ({"listed": config["listed"]} if stored else {})
+    config = without_strays(config, spare, stored or {})
+
+    tuned = tuned_for(grid(config))
+    open_keys = [x for x in tuned[0] if config.get(x) == AUTO and x not in _OF_THE_FEATURES]
+    open_keys = [x for x in open_keys if x not in config.get("per_setting", [{}])[0]]
+    if config["net.name"] == "custom":  # Its keys are its own.
+        open_keys = [key for key in open_keys if not key.startswith("net.")]
+    config = _with_defaults(config, [{key: own[key] for key in open_keys} for own in tuned])
+    for group in ("algo", "features", "optim"):
+        config = with_part_defaults(config, group, tuned[0])
+    config = _with_batched(config, stored)
+    config = _with_defaults(config, _from_the_features(config, tuned))
+    config = _with_batched(config, stored)
+
+    if config["eval_every"] == AUTO:
+        config["eval_every"] = math.ceil((config["steps"] or 1) / tuned[0]["points"])
+    steps = config["steps"] or config["episodes"] * tuned[0]["steps_per_episode"]
+    settings = grid(config)
+    config |= machine.choose(settings, steps, stored)
+    for key in trainer_keys():
+        if (config | settings[0].varying)[key] == AUTO:
+            raise InputError(f"{key} cannot be auto: give it a value.")
+    return with_stored_strays(config, stored) if stored else config
+
+
+def keys_taken(configs: list[Config]) -> list[str]:
+    """The keys that at least one of several jobs takes. The others can then spare them."""
+    taken: Config = {}
+    for config in configs:
+        with suppress(InputError):  # The job itself will raise it.
+            taken |= resolve(config | {"spare": config["given"]})
+    return list(taken)
+
+
+def _with_budget(config: Config) -> Config:
+    if config["episodes"] is not None and config["steps"] not in (AUTO, None):
+        raise InputError("Give steps or episodes, not both.")
+    if config["episodes"] is None and config["steps"] is None:
+        raise InputError("Give a budget: steps or episodes.")
+    if config["seed"] + config["num_seeds"] - 1 > MAX_COUNT:
+        raise InputError(f"seed + num_seeds must be at most {MAX_COUNT + 1:,}.")
+    return config | ({"steps": None} if config["episodes"] else {})
+
+
+def _with_stored_defaults(config: Config, stored: Config) -> Config:
+    """The stored value of each key that the user gave neither then nor now."""
+    given = {*config["given"], *stored["given"], *MAY_DIFFER}
+    given -= {key for key in _KEPT_FROM_THE_START if config[key] in (AUTO, None)}
+    if any(config[f"{group}.name"] not in (AUTO, stored[f"{group}.name"]) for group in GROUPS):
+        return config  # Another run, which will be refused.
+    kept = {key: value for key, value in stored.items() if key not in (*given, "listed")}
+    if config["episodes"]:
+        kept.pop("steps", None)
+    config = config | kept
+    if any(config.get(key) != stored.get(key) for key in (*config["listed"], *stored["listed"])):
+        return {key: x for key, x in config.items() if key != "per_setting"}  # As will this.
+    per_setting = [
+        {key: value for key, value in own.items() if config[key] == AUTO}
+        for own in config.pop("per_setting", ())
+    ]
+    return (
+        config
+        | {"listed": stored["listed"]}
+        | ({"per_setting": per_setting} if any(per_setting) else {})
+    )
+
+
+def _with_defaults(config: Config, defaults: list[Config]) -> Config:
+    """The config with each setting's `defaults`."""
+    shared = {key: x for key, x in defaults[0].items() if all(own[key] == x for own in defaults)}
+    if len(shared) == len(defaults[0]):
+        return config | shared
+    so_far: list[Config] = config.get("per_setting") or [{}] * len(defaults)
+    each = zip(so_far, defaults, strict=True)
+    rest = [earlier | {k: x for k, x in own.items() if k not in shared} for earlier, own in each]
+    return config | shared | {"per_setting": rest}
+
+
+def _with_batched(config: Config, stored: Config | None) -> Config:
+    """A run that is resumed keeps its batches, as its checkpoints follow them."""
+    first, keys = grid(config)[0], known_keys(config)
+    batched = [key for key in first.varying if key in keys and keys[key].batched]
+    if not isinstance(environment(first), Task):  # An MDP is a table, built once.
+        batched = [key for key in batched if not key.startswith("env.")]
+    return config | {"batched": stored["batched"] if stored else batched}
+
+
+def _with_table_or_network(config: Config, stored: Config | None) -> Config:
+    """Settles `net=auto` and `optim=auto`. Giving a key of one option asks for that option."""
+    if AUTO not in (config["net.name"], config["optim.name"]):
+        return config
+    sizes = spaces_of(environment(grid(config)[0])).sizes
+    few_states = sizes is not None and math.prod(sizes) <= _LARGEST_TABLE
+    plain = (
+        config["features.name"] in (AUTO, "own", "tabular") and config["algo.normalize"] is not True
+    )
+    for group, simple, general in (("net", "linear", "mlp"), ("optim", "sgd", "adam")):
+        if config[name := f"{group}.name"] != AUTO:
+            continue
+        keys = [{f"{group}.{k}" for k in _keys_of(group, x)} for x in (simple, general)]
+        asked = [bool((own - other) & {*config["given"]}) for own, other in (keys, keys[::-1])]
+        if all(asked):
+            raise InputError(f"Keys of both {group}={simple} and {group}={general} are given.")
+        table = few_states and plain and (group == "net" or config["net.name"] == "linear")
+        is_simple = asked[0] if any(asked) else stored[name] == simple if stored else table
+        config = config | {name: simple if is_simple else general}
+    return config
+
+
+def _keys_of(group: str, option: str) -> list[str]:
+    return [*choices.part(group, option_keys(group, option)[f"{group}._target_"], option).keys]
+
+
+def _from_the_features(config: Config, tuned: list[Config]) -> list[Config]:
+    """Each setting's defaults that follow from its problem, features and network."""
+    settings = grid(config)
+    found: list[Config] = [{} for _ in settings]
+    wanted = [x for x in _OF_THE_FEATURES if x in config and settings[0][x] == AUTO]
+    if config["net.name"] == "custom":  # Its keys are its own.
+        wanted = [key for key in wanted if not key.startswith("net.")]
+    for batch in batches(settings) if wanted else ():
+        first = settings[batch[0]]
+        rule, shared = _rule_and_its_defaults(first, tuned[batch[0]])
+        step_sizes = StepSizes(rule)
+        for i in batch:
+            own = shared | (
+                step_sizes.of(settings[i], tuned[i])
+                if {"optim.lr", "algo.aux_lr_ratio"} & {*wanted}
+                else {}
+            )
+            found[i] = {key: own[key] for key in wanted}
+    return found
+
+
+def _rule_and_its_defaults(setting: Setting, tuned: Config) -> tuple[Rule, Config]:
+    found: Config = {}
+    if setting["features.sparse"] == AUTO:
+        found["features.sparse"] = takes_indices(setting)
+    representation = Representation(setting.with_values(found), make_problem(setting))
+    if setting.net.name != "custom" and setting.net.options.get("channels_first") == AUTO:
+        found["net.channels_first"] = looks_channels_first(representation.encoder.shape)
+    if setting["algo.aux"] == AUTO and "algo.aux" in tuned:
+        found["algo.aux"] = tuned["algo.aux"]
+    setting = representation.setting = setting.with_values(found)
+    rule = Rule(representation)
+    check_suitable(setting, rule)
+    return rule, {"algo.aux": "head" if rule.has_hidden_layer else "network"} | found

@@ -1,0 +1,212 @@
+"""How good the greedy policy is, for runs that act. None of this touches their training."""
+
+import logging
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchtd import exact, policies
+from torchtd.agents import greedy_episodes
+from torchtd.arrays import Array
+from torchtd.building.assembly import Assembly
+from torchtd.building.problems import LONGEST_EPISODE
+from torchtd.config.schema import Setting
+from torchtd.engine import Runs, over_runs
+from torchtd.engine.streams import threefry, uniforms
+from torchtd.envs.maze import MOVES, MazeMDP
+from torchtd.envs.task import Task
+from torchtd.exact.control import policy_action_values
+from torchtd.meters.base import About, Meter, Point
+from torchtd.meters.readout import Readout
+from torchtd.policies import greedy
+from torchtd.trees import Tree, tree_map
+
+log = logging.getLogger(__name__)
+
+DEFAULT_CAP = 1000
+_MOST_STATES_FOR_GAIN = 500
+_FINAL_SHARE, _MOST_FINAL_STEPS = 0.2, 20_000
+EVAL_RETURN = {"eval_return": About("greedy return", "higher", 4)}
+START_VALUE = {"start_value": About("start value", None, 5)}
+
+
+def episode_cap(assembly: Assembly) -> int:
+    limit = assembly.problem.time_limit
+    usual = limit if limit and limit < LONGEST_EPISODE else DEFAULT_CAP
+    return int(assembly.setting.eval.max_steps or usual)
+
+
+def final_episodes(assembly: Assembly, length: float) -> int:
+    """How many episodes of about this length the last point gets. It is the one that is quoted,
+    and ten hands of Blackjack would say nothing."""
+    setting = assembly.setting
+    budget = setting.steps or (setting.episodes or 0) * length
+    fitting = int(min(_FINAL_SHARE * budget, _MOST_FINAL_STEPS) / length)
+    return int(max(setting.eval.final_episodes or fitting, setting.eval.episodes))
+
+
+class ExactControl(Meter):
+    """On a finite MDP the greedy policy's return is computed, not sampled."""
+
+    about = EVAL_RETURN | {
+        "optimal_actions": About("optimal actions", "higher"),
+        "gain": About("gain", "higher"),
+        "rmsve": About("RMSVE", priority=1),
+    }
+
+    def __init__(self, assembly: Assembly, mdp: exact.MDP, settings: list[Setting]) -> None:
+        self.mdp, self.readout, self.cap = mdp, Readout(assembly), episode_cap(assembly)
+        self.states = torch.arange(mdp.num_states, device=assembly.like.device)[:, None]
+        self.best = exact.optimal_action_values(mdp)
+        size = max(_rms(self.best), _rms(mdp.outcomes.reward))
+        self.optimal = self.best >= self.best.max(1, keepdims=True) - 1e-9 * size
+        start = int(mdp.start.argmax())
+        if isinstance(mdp, MazeMDP) and self.optimal[start, list(MOVES).index("stay")]:
+            log.warning("Note: no exit is worth the walk, so staying is optimal. Raise env.gamma.")
+        self._known: dict[tuple[str, float], Array] = {}
+        self.true = None
+        self.scale = np.full(len(settings), size)
+        if not assembly.setting.algo.differential:
+            true = [self._to_learn(setting) for setting in settings]
+            self.true = true if np.isfinite(true[0]).all() else None
+            self.scale = np.fmax(self.scale, [_rms(q) for q in true])
+            if assembly.setting.algo.lam or assembly.setting.algo.n > 1:
+                # Long returns are first those of a policy that is still close to uniform.
+                self.scale = np.fmax(self.scale, _rms(self._of_policy("epsilon_greedy", 1)))
+
+    def _to_learn(self, s: Setting) -> Array:
+        """The action values of the setting's target policy, once any schedule has ended."""
+        if s.algo.policy == "greedy" or s.eval.against == "optimal":
+            return self.best
+        if s.algo.policy == "fixed":
+            return self._of_policy("target", 0)
+        if s.algo.behavior == "fixed":
+            return self._of_policy("behavior", 0)
+        soft = s.algo.behavior == "softmax"
+        return self._of_policy(s.algo.behavior, s.algo.temperature if soft else s.algo.epsilon)
+
+    def _of_policy(self, name: str, number: float) -> Array:
+        def policy(q: Array) -> Any:
+            if name in ("target", "behavior"):
+                return getattr(self.mdp, name)
+            return getattr(policies, name)(torch.from_numpy(q), number).numpy()
+
+        if (name, number) not in self._known:
+            is_best = (name, number) == ("epsilon_greedy", 0)
+            found = self.best if is_best else policy_action_values(self.mdp, policy, self.best)
+            self._known[name, number] = found
+        return self._known[name, number]
+
+    def action_values(self, weights: Tree) -> Array:
+        """`[runs, states, actions]`."""
+        inputs = self.readout.encoder(self.states)
+        parts = self.readout.in_parts(
+            lambda w: self.readout.outputs(w, inputs), 64 * len(inputs), weights
+        )
+        return torch.cat(list(parts)).double().numpy(force=True)
+
+    def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
+        q = self.action_values(weights)
+        chosen = greedy(torch.from_numpy(q)).numpy()
+        distinct, which = np.unique(chosen, axis=0, return_inverse=True)
+        found = {
+            "eval_return": exact.expected_return(self.mdp, distinct, self.cap)[which],
+            "optimal_actions": ((chosen > 0) <= self.optimal).all(2).mean(1),
+        }
+        if not self.mdp.outcomes.terminal.any() and len(self.states) <= _MOST_STATES_FOR_GAIN:
+            parts = np.array_split(distinct, len(distinct) // 64 + 1)
+            found["gain"] = np.concatenate([exact.gain(self.mdp, part) for part in parts])[which]
+        if self.true:
+            errors = q.reshape(len(self.true), -1, *q.shape[1:]) - np.stack(self.true)[:, None]
+            found["rmsve"] = np.sqrt((errors**2).mean((2, 3))).ravel()
+        return found
+
+
+def _rms(x: Array) -> float:
+    return float(np.sqrt((x**2).mean()))
+
+
+class _OnTask(Meter):
+    """Evaluates each run on its own task, since the runs may differ in the task's keys."""
+
+    def __init__(self, assembly: Assembly, settings: list[Setting], seeds: range) -> None:
+        self.assembly, self.readout, like = assembly, Readout(assembly), assembly.like
+        self.seeds = like.new_tensor([*seeds] * len(settings), dtype=torch.int32)
+        self.hyper = {
+            key: x
+            for key, x in assembly.hyper(settings, len(seeds)).items()
+            if key.startswith("env.") and key != "env.gamma"
+        }
+        self.example = self.task({})
+
+    def task(self, hyper: Tree) -> Task:
+        task = self.assembly.experience.task(self.assembly.setting.with_values(hyper))
+        assert task
+        return task
+
+    def starts(self, seeds: torch.Tensor, episodes: int) -> Any:
+        """First states, with leaves `[runs, episodes, ...]`."""
+        count = episodes * max(self.example.reset_draws, 1)
+        draws = uniforms(seeds, 0 * seeds, "evaluation start", count).T.to(self.assembly.like)
+        return over_runs(
+            lambda draws, hyper: over_runs(self.task(hyper).reset, draws),
+            draws.reshape(len(seeds), episodes, -1),
+            self.hyper,
+        )
+
+
+class GreedyTask(_OnTask):
+    """The mean return of greedy episodes, which are fresh at each point."""
+
+    about = EVAL_RETURN
+
+    def __init__(self, assembly: Assembly, settings: list[Setting], seeds: range) -> None:
+        super().__init__(assembly, settings, seeds)
+        self.episodes, self.cap = assembly.setting.eval.episodes, episode_cap(assembly)
+        self.program = greedy_episodes.program(
+            self.task, self.readout.values, self.episodes, self.example.step_draws
+        )
+        self.plays: Runs | None = None
+
+    def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
+        count = final_episodes(self.assembly, self.cap) if point.last else self.episodes
+        rounds = range(math.ceil(count / self.episodes))
+        returns = torch.cat([self._play(weights, runs, point.at, i) for i in rounds], 1)
+        return {"eval_return": returns[:, :count].mean(1).numpy(force=True)}
+
+    def close(self) -> None:
+        if self.plays:
+            self.plays.close()
+
+    def _play(self, weights: Tree, runs: Runs, at: int, turn: int) -> torch.Tensor:
+        """The returns of `eval.episodes` episodes, `[runs, episodes]`."""
+        seeds = threefry((self.seeds, 0), (torch.full_like(self.seeds, at), turn))[0]
+        begin = partial(greedy_episodes.start, like=self.assembly.like)
+        start = over_runs(begin, self.starts(seeds, self.episodes))
+        given = {"seed": seeds, "weights": weights, "hyper": self.hyper}
+        if self.plays is None:
+            self.plays = Runs(self.program, start, given, replace(runs.engine, planned=None))
+        self.plays.write(start, "state")
+        self.plays.write(given, "given")
+        self.plays.advance(self.cap)
+        returns: torch.Tensor = self.plays.read("total").to(torch.float64, copy=True)
+        return returns
+
+
+class StartValue(_OnTask):
+    """Without a model, a prediction shows in the value of one start state."""
+
+    about = START_VALUE
+
+    def __init__(self, assembly: Assembly, settings: list[Setting], seeds: range) -> None:
+        super().__init__(assembly, settings, seeds)
+        first = tree_map(lambda x: x[:, 0], self.starts(self.seeds, 1))
+        self.start = over_runs(lambda at, hyper: self.task(hyper).observe(at), first, self.hyper)
+
+    def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
+        values = over_runs(lambda w, obs: self.readout.values(w, obs[None]), weights, self.start)
+        return {"start_value": values.reshape(-1).numpy(force=True)}

@@ -1,0 +1,153 @@
+"""Exact errors of state values on a finite MDP."""
+
+import logging
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchtd.arrays import Array
+from torchtd.building.assembly import Assembly
+from torchtd.config.schema import Setting
+from torchtd.engine import Runs
+from torchtd.exact.objectives import Objectives
+from torchtd.functional import trainable
+from torchtd.meters.base import About, Meter, Point
+from torchtd.meters.forecast import forecasts
+from torchtd.meters.readout import Readout
+from torchtd.nets import Averager
+from torchtd.trees import Tree
+
+log = logging.getLogger(__name__)
+
+MOST_OPERATIONS_ONCE = 2e10
+MOST_OPERATIONS_EACH_POINT = 1e8
+"""Limits on states × weights × the smaller of the two, which is what a projection costs."""
+
+
+class Errors(Meter):
+    about: Mapping[str, About] = {
+        "rmsve": About("RMSVE", priority=1),
+        "rmspbe": About("RMSPBE"),
+        "rmsbe": About("RMSBE"),
+        "rmstde": About("RMSTDE"),
+        "solution_distance": About("solution distance"),
+    }
+
+    def __init__(self, objectives: Objectives) -> None:
+        self.objectives, chain = objectives, objectives.chain
+        rewards = chain.weighting @ chain.mean(chain.outcomes.reward**2)
+        self.scale = float(np.sqrt(max(chain.weighting @ chain.values**2, rewards)))
+        passing = np.flatnonzero((chain.mdp.start > 0) & (chain.stationary == 0))
+        if len(passing):
+            log.warning(
+                "Note: the behaviour leaves state %s for good, so errors there have no weight.",
+                chain.mdp.state_names[int(passing[0])],
+            )
+
+
+def prediction_meter(
+    settings: list[Setting], seeds: range, assembly: Assembly
+) -> "LinearErrors | NetworkErrors":
+    problem, mdp = assembly.problem, assembly.representation.mdp
+    assert problem.chain and mdp
+    tables = [mdp.features] if problem.features_of is None else [*map(problem.features_of, seeds)]
+    objectives, network = Objectives(problem.chain), assembly.networks["value"]
+    states, width = mdp.features.shape
+    affordable = max(states, width) * width**2 <= MOST_OPERATIONS_ONCE
+    if isinstance(network, Averager):
+        tables = [network.kernel(assembly.encoder.table).double().numpy(force=True)]
+    elif not assembly.representation.linear or not affordable:
+        return NetworkErrors(objectives, assembly, np.stack(tables))
+    return LinearErrors(objectives, settings, assembly, tables)
+
+
+class LinearErrors(Errors):
+    """Costs d² a run, whatever the number of states. `tables` are one for all, or one a seed."""
+
+    def __init__(
+        self,
+        objectives: Objectives,
+        settings: list[Setting],
+        assembly: Assembly,
+        tables: list[Array],
+    ) -> None:
+        super().__init__(objectives)
+        width, self.num_settings = tables[0].shape[1], len(settings)
+        squares = [objectives.of_features(x) for x in tables]
+        self.names = list(squares[0])
+        self.factors = np.zeros((len(tables), width + 1, len(self.names), width + 1))
+        for table, each in zip(self.factors, squares, strict=True):
+            for i, (factor,) in enumerate(each.values()):
+                table[:, i, : len(factor)] = factor.T
+        self.forecasts = forecasts(settings, assembly.rule, tables)
+        self.solutions = None
+        if first := next(filter(None, self.forecasts), None):
+            unknown = first.solutions * np.nan
+            self.solutions = np.stack([f.solutions if f else unknown for f in self.forecasts], 1)
+
+    def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
+        (tables, width), wanted = self.factors.shape[:2], point.wanted
+        # [tables, settings, seeds that share the table, weights]
+        w = weights["weight"].numpy(force=True).astype(float)
+        w = w.reshape(self.num_settings, tables, -1, width - 1).swapaxes(0, 1)
+
+        def norms(w: Array, i: int, offset: bool) -> Array:
+            residual = w.reshape(tables, -1, width - 1) @ self.factors[:, :-1, i]
+            residual += offset * self.factors[:, -1:, i]
+            squares = np.einsum("trk,trk->tr", residual, residual).reshape(w.shape[:3])
+            return np.sqrt(squares).swapaxes(0, 1).ravel()
+
+        names = [f"rms{name}" for name in self.names]
+        found = {x: norms(w, i, True) for i, x in enumerate(names) if not wanted or x in wanted}
+        if self.solutions is not None and (not wanted or "solution_distance" in wanted):
+            found["solution_distance"] = norms(w - self.solutions[:, :, None], 0, False)
+        return found
+
+
+class NetworkErrors(Errors):
+    """Evaluates every state, in float64. PBE projects on the network's tangent space."""
+
+    def __init__(self, objectives: Objectives, assembly: Assembly, tables: Array) -> None:
+        super().__init__(objectives)
+        self.readout = Readout(assembly, torch.float64)
+        self.groups = np.arange(tables.shape[1])
+        if len(tables) == 1:
+            distinct, self.groups = np.unique(tables[0], axis=0, return_inverse=True)
+            tables = distinct[None]
+        self.inputs = torch.tensor(tables, device=assembly.like.device)
+        self.trained = trainable(self.readout.network)
+        states, size = tables.shape[1], sum(w.numel() for w in self.trained.values())
+        self.projects = states * size * min(states, size) <= MOST_OPERATIONS_EACH_POINT
+        self.numbers = states * (size if self.projects else 256)
+        if not self.projects:
+            log.info("No rmspbe: projecting %d states on %d weights is too slow.", states, size)
+
+    def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
+        inputs = self.inputs.expand(runs.count, -1, -1) if len(self.inputs) == 1 else None
+        if inputs is None:
+            inputs = self.inputs.repeat(runs.count // len(self.inputs), 1, 1)
+        parts = []
+        for part in self.readout.in_parts(self._linearise, self.numbers, weights, inputs):
+            both = part.numpy(force=True)
+            values = both[:, self.groups, 0]
+            errors = self.objectives.of_values(values)
+            if self.projects:
+                errors["pbe"] = self.objectives.projected(values, both[..., 1:], self.groups)
+            parts.append(errors)
+        names = [name for name in ("ve", "pbe", "be", "tde") if name in parts[0]]
+        return {f"rms{k}": np.sqrt(np.concatenate([p[k] for p in parts])) for k in names}
+
+    def _linearise(self, weights: Tree, inputs: Tensor) -> Tensor:
+        """Each input's value, followed by its gradient if that is needed."""
+        if not self.projects:
+            return self.readout.outputs(weights, inputs).reshape(-1, 1)
+
+        def value(trained: Tree) -> tuple[Tensor, Tensor]:
+            values = self.readout.outputs(weights | trained, inputs).reshape(-1)
+            return values, values
+
+        trained = {name: weights[name] for name in self.trained}
+        gradients, values = torch.func.jacrev(value, has_aux=True)(trained)
+        return torch.cat([x.reshape(len(inputs), -1) for x in (values, *gradients.values())], 1)

@@ -1,0 +1,44 @@
+"""Evaluates the value networks of many runs."""
+
+import copy
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from torchtd.building.assembly import Assembly
+from torchtd.engine import over_runs
+from torchtd.functional import call_with
+from torchtd.trees import Tree, leaves, tree_map
+
+_NUMBERS_AT_ONCE = 2**22
+
+
+class Readout:
+    """The network in evaluation mode, and in `dtype` if that is given."""
+
+    def __init__(self, assembly: Assembly, dtype: torch.dtype | None = None) -> None:
+        self.problem, self.like = assembly.problem, assembly.like
+        self.dtype = dtype or assembly.like.dtype
+        self.network = copy.deepcopy(assembly.networks["value"]).eval().to(self.dtype)
+        self.encoder = copy.deepcopy(assembly.encoder).to(self.dtype)
+
+    def outputs(self, weights: Tree, inputs: Tensor) -> Tensor:
+        """One run's outputs, for observations that are already encoded."""
+        return call_with(self.network, weights, self.network, inputs)
+
+    def values(self, weights: Tree, raw: Tensor) -> Tensor:
+        return self.outputs(weights, self.encoder(raw))
+
+    def in_parts(
+        self, function: Callable[..., Tensor], numbers: int, weights: Tree, *more: Tensor
+    ) -> Iterator[Tensor]:
+        """`function(weights, *more)` for all runs, a few at a time if each takes many `numbers`."""
+        size = max(_NUMBERS_AT_ONCE // numbers, 1)
+        for first in range(0, len(leaves(weights)[0]), size):
+            cut = partial(self._part, slice(first, first + size))
+            yield over_runs(function, tree_map(cut, weights), *map(cut, more))
+
+    def _part(self, runs: slice, x: Tensor) -> Tensor:
+        return x[runs].to(self.dtype) if x.is_floating_point() else x[runs]

@@ -1,0 +1,118 @@
+"""Chooses a batch's meters. Those that read the state of training itself are here."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import torch
+
+from torchtd.arrays import Array
+from torchtd.building.assembly import Assembly
+from torchtd.config.schema import Setting
+from torchtd.engine import Runs
+from torchtd.errors import InputError
+from torchtd.functional import trainable
+from torchtd.meters.base import About, Meter, Point
+from torchtd.meters.control import ExactControl, GreedyTask, StartValue
+from torchtd.meters.prediction import prediction_meter
+from torchtd.meters.probing import Probing
+from torchtd.meters.readout import Readout
+from torchtd.naming import short
+from torchtd.store.statistics import LARGEST_REWARD, is_single_weight
+from torchtd.trees import Tree
+
+if TYPE_CHECKING:
+    from torchtd.experiment.gym_runs import GymRuns
+
+FEW_WEIGHTS = 16
+
+
+def make_meters(
+    settings: list[Setting], seeds: range, assembly: Assembly, gym: "GymRuns | None"
+) -> list[Meter]:
+    """The first is the one that knows the true values, if any does."""
+    problem, setting = assembly.problem, assembly.setting
+    run_seeds = [*seeds] * len(settings)
+    meters: list[Meter] = []
+    if problem.chain:
+        meters.append(prediction_meter(settings, seeds, assembly))
+    elif problem.mdp:
+        meters.append(ExactControl(assembly, problem.mdp, settings))
+    elif problem.control and not setting.eval.episodes:
+        pass
+    elif gym:
+        from torchtd.meters.gym import GreedyGym, GymStartValue
+
+        meters.append((GreedyGym if problem.control else GymStartValue)(assembly, run_seeds, gym))
+    else:
+        meters.append((GreedyTask if problem.control else StartValue)(assembly, settings, seeds))
+    if not problem.chain:
+        meters.append(_Totals(setting.num_envs))
+    if setting.algo.differential:
+        meters.append(_AverageReward())
+    readout = Readout(assembly)
+    meters += [Probing("torchtd.metrics.WeightNorm", readout, run_seeds), _EachWeight(readout)]
+    for part in setting.metrics or ():
+        if short(part) != part:
+            meters.append(_with_free_name(Probing(part, readout, run_seeds), meters))
+    return meters
+
+
+def _with_free_name(new: Probing, meters: list[Meter]) -> Probing:
+    reserved = new.name == "step" or new.name.startswith("total_") or is_single_weight(new.name)
+    if reserved or any(new.name in meter.about for meter in meters):
+        raise InputError(
+            f"The metric {new.part} would be called {new.name}, which is taken. Rename it."
+        )
+    return new
+
+
+class _EachWeight(Meter):
+    """Only if they are few."""
+
+    def __init__(self, readout: Readout) -> None:
+        trained = trainable(readout.network)
+        self.names = (
+            list(trained) if sum(w.numel() for w in trained.values()) <= FEW_WEIGHTS else []
+        )
+
+    def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
+        parts = [weights[name].reshape(runs.count, -1) for name in self.names]
+        each = torch.cat(parts, 1).T.numpy(force=True) if parts else ()
+        return {f"w{i}": w for i, w in enumerate(each, 1)}
+
+
+class _AverageReward(Meter):
+    about: Mapping[str, About] = {"average_reward": About("average reward", "higher")}
+
+    def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
+        learned = runs.read("learner", "memory", "average_reward") * weights.get("reward_scale", 1)
+        return {"average_reward": learned.numpy(force=True)}
+
+
+class _Totals(Meter):
+    """Sums since the start, over all of a run's environments. The history takes their ratios."""
+
+    about: Mapping[str, About] = {
+        "episode_return": About("episode return", "higher", 3),
+        "episode_length": About("steps per episode"),
+        "reward_rate": About("reward rate", "higher", 2),
+    }
+
+    def __init__(self, num_envs: int) -> None:
+        self.num_envs = num_envs
+
+    def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
+        totals = runs.read("source", "totals")
+        reward, episodes, largest = (
+            totals[name].reshape(runs.count, self.num_envs, -1)
+            for name in ("reward", "episodes", "largest_reward")
+        )
+        found = {
+            "total_steps": runs.read("step").long() * self.num_envs,
+            "total_episodes": runs.read("episodes").clone(),
+            "total_reward": reward.sum((1, 2)),
+            "total_return": episodes[..., 0].sum(1),
+            "total_length": episodes[..., 1].sum(1),
+            LARGEST_REWARD: largest.amax((1, 2)),
+        }
+        return {name: x.numpy(force=True) for name, x in found.items()}

@@ -1,0 +1,217 @@
+"""Any `torch.optim` optimizer as a pure function, with step sizes that may be tensors.
+
+Each step builds the optimizer on copies of the weights, gives it back what it remembered, and
+calls its own `step`. What it remembers is found by watching it take a few steps in a plain loop.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from torchtd.errors import InputError
+from torchtd.functional import Scalar
+from torchtd.optim import memory
+from torchtd.optim.memory import Place
+from torchtd.optim.tensor_scalars import number, tensor_scalars
+from torchtd.trees import Tree, choose
+
+type Make = Callable[[list[dict[str, Any]], Scalar], torch.optim.Optimizer]
+"""From parameter groups and the step size to a new optimizer."""
+
+SIGNALS = ("td_error", "traces")
+"""The keywords of `step` that an optimizer is given, if it has them."""
+
+_WATCHED_STEPS, _WATCHED_LR = 3, 0.01
+
+
+@dataclass(frozen=True)
+class Step:
+    """What one step is taken with, besides the optimizer's memory.
+
+    Attributes:
+        sizes: a step size for each group.
+        td_error: δ, `[B]`.
+        traces: z for each weight of the values, `[B, *shape]`.
+    """
+
+    weights: Tree
+    gradients: Tree
+    sizes: Sequence[Scalar]
+    td_error: Tensor | None = None
+    traces: Tree = field(default_factory=dict)
+
+
+class PureOptimizer:
+    """Args:
+        groups: the names of the weights in each parameter group.
+        example: weights by name, of which only the shapes are read.
+
+    Attributes:
+        signals: which of `SIGNALS` it needs.
+        sparse: whether a weight stays put while its gradient is zero, and moves by itself alone.
+    """
+
+    def __init__(self, make: Make, groups: list[list[str]], example: Tree) -> None:
+        self.groups, self.reads_groups = groups, True
+        small = {name: [min(n, 3) for n in w.shape] for name, w in example.items()}
+        weights = {name: torch.ones(shape, dtype=torch.float64) for name, shape in small.items()}
+        stock = self._built(make, weights, [_WATCHED_LR] * len(groups))
+        parameters = inspect.signature(stock.step).parameters
+        if "closure" in parameters and parameters["closure"].default is inspect.Parameter.empty:
+            raise InputError("its step needs a closure, and a TD update cannot be evaluated again")
+        self.signals = [name for name in SIGNALS if name in parameters]
+        self.sparse = _is_sparse(stock)
+        with torch.random.fork_rng([]):
+            self._watch(make, weights)
+
+    def initial_state(self, make: Make, weights: Tree) -> Tree:
+        """What it remembers after a step with no gradient. That has the right shapes, and for
+        most optimizers it is also a state from which the first step comes out right."""
+        like = next(iter(weights.values()))
+        state: Tree = {}
+        if self.kept:
+            zeros = {
+                name: torch.zeros(w.shape, dtype=w.dtype, device=w.device)
+                for name, w in weights.items()
+            }
+            state = self._step(make, self._step_of(zeros, zeros), None)
+            del state["weights"]
+        if self.counters or self.begins_apart:
+            state["count"] = like.new_zeros((), dtype=torch.float64)
+        return state
+
+    def step(self, make: Make, step: Step, state: Tree) -> tuple[Tree, Tree]:
+        """The next weights and state."""
+        count = number(state["count"]) if self.begins_apart else 1
+        if isinstance(count, Tensor):
+            new = choose(count == 0, self._step(make, step, None), self._step(make, step, state))
+        else:
+            new = self._step(make, step, state if count else None)
+        return new.pop("weights"), new | ({"count": state["count"] + 1} if "count" in state else {})
+
+    def _step(self, make: Make, step: Step, state: Tree | None) -> Tree:
+        """With no `state`, the step of a new optimizer."""
+        moved = {name: w.clone() for name, w in step.weights.items()}
+        stock = self._built(make, moved, step.sizes)
+        holders, like = memory.holders(stock, moved), next(iter(moved.values()))
+        if state is not None:
+            for (key, label), entry in (self.kept | self.counters).items():
+                names = memory.labels(label, entry)
+                saved = (
+                    [state[key][x] for x in names]
+                    if (key, label) in self.kept
+                    else [state["count"]]
+                )
+                parts, structure = pytree.tree_flatten(entry)
+                holders[label][key] = structure.unflatten([*map(_in_form_of, parts, saved)])
+        with tensor_scalars(stock):
+            self._take(stock, moved, step)
+        new: Tree = {"weights": moved}
+        for (key, label), entry in memory.entries(stock, moved).items():
+            if (key, label) in self.kept:
+                known = memory.labels(label, self.kept[key, label])
+                parts = [memory.as_tensor(x).to(like.device) for x in pytree.tree_leaves(entry)]
+                new.setdefault(key, {}).update(zip(known, parts, strict=True))
+            elif label in moved and (key, label) not in self.counters:
+                raise InputError(f"The optimizer must make its state {key!r} in its first step.")
+        for w in moved.values():
+            w.grad = None
+        return new
+
+    def _built(self, make: Make, weights: Tree, sizes: Sequence[Scalar]) -> torch.optim.Optimizer:
+        """Constructors check their step size, which they cannot do to a batch of them. So they
+        get a stand-in, and the groups get the real ones, unless the optimizer ignores those."""
+        groups = [{"params": [weights[name] for name in names]} for names in self.groups]
+        stock = make(groups, 1.0 if self.reads_groups else number(sizes[0]))
+        for group, size in zip(stock.param_groups, sizes, strict=True):
+            group["lr"] = size
+        # Adam and its kin ask at each step whether a GPU is capturing a graph, which starts CUDA.
+        vars(stock)["_accelerator_graph_capture_health_check"] = lambda: None
+        return stock
+
+    def _take(self, stock: torch.optim.Optimizer, weights: Tree, step: Step) -> None:
+        for name, w in weights.items():
+            w.grad = (
+                step.gradients[name].clone() if self.changes_gradients else step.gradients[name]
+            )
+        traces = {weights[name]: z for name, z in step.traces.items()}
+        signals: dict[str, Any] = {"td_error": step.td_error, "traces": traces}
+        stock.step(**{name: signals[name] for name in self.signals})
+
+    def _step_of(self, weights: Tree, gradients: Tree) -> Step:
+        one = next(iter(weights.values())).new_ones(1)
+        traces = {name: -x[None] for name, x in gradients.items()}
+        return Step(weights, gradients, [_WATCHED_LR] * len(self.groups), one, traces)
+
+    def _watch(self, make: Make, weights: Tree) -> None:
+        """Learn what it remembers, and make sure that our steps are those of a plain loop."""
+        steps = [
+            self._step_of(weights, {name: torch.randn_like(w) for name, w in weights.items()})
+            for _ in range(_WATCHED_STEPS)
+        ]
+        self.changes_gradients, self.reads_groups = True, False
+        plain = {name: w.clone() for name, w in weights.items()}
+        stock = self._built(make, plain, steps[0].sizes)
+        seen, start = [memory.frozen(memory.entries(stock, plain))], torch.get_rng_state()
+        for step in steps:
+            self._take(stock, plain, step)
+            seen.append(memory.frozen(memory.entries(stock, plain)))
+        self.changes_gradients = any(
+            not w.grad.equal(steps[-1].gradients[k]) for k, w in plain.items()
+        )
+
+        self.kept: dict[Place, Any] = {}
+        self.counters: dict[Place, Any] = {}
+        for place, entry in memory.entries(stock, plain).items():
+            values = [each.get(place) for each in seen]
+            counts = (
+                x and x[0].dim() == 0 and memory.alike(x, [torch.tensor(i)])
+                for i, x in enumerate(values[1:], 1)
+            )
+            if all(counts):
+                self.counters[place] = entry
+            elif place[1] in weights or not all(memory.alike(values[0], x) for x in values[1:]):
+                self.kept[place] = entry
+
+        def agrees() -> bool:
+            torch.set_rng_state(start)
+            with torch.random.fork_rng([]):
+                ours, state = weights, self.initial_state(make, weights)
+            for step in steps:
+                ours, state = self.step(make, self._step_of(ours, step.gradients), state)
+            moves = ([1e3 * (x[name] - w) for name, w in weights.items()] for x in (ours, plain))
+            return memory.alike(*moves)
+
+        for reads_groups, begins_apart in (
+            (True, False),
+            (True, True),
+            (False, False),
+            (False, True),
+        ):
+            self.reads_groups, self.begins_apart = reads_groups, begins_apart
+            if agrees():
+                return
+        raise InputError(
+            "it remembers something that is neither a tensor nor a number, so a checkpoint would "
+            "lose it. Keep it in self.state"
+        )
+
+
+def _in_form_of(example: Any, saved: Tensor) -> Any:
+    """A saved leaf as the optimizer had it: a Python number, where one can be had."""
+    if isinstance(example, Tensor):
+        return saved.clone()
+    value = number(saved)
+    return value.clone() if isinstance(value, Tensor) else type(example)(value)
+
+
+def _is_sparse(stock: torch.optim.Optimizer) -> bool:
+    """An optimizer says so with the attribute `sparse`. Torch's own cannot, so they are known."""
+    if type(stock) in (torch.optim.SGD, torch.optim.Adagrad):
+        return not (stock.defaults.get("momentum") or stock.defaults["weight_decay"])
+    return bool(vars(type(stock)).get("sparse"))

@@ -1,0 +1,65 @@
+"""Lets an optimizer's step take tensors where torch wants numbers, so that it can be batched."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchtd.functional import Scalar
+
+
+def number(x: Scalar) -> Any:
+    """A Python number if `x` has a single value, which it has not in a batch of runs."""
+    try:
+        return x.item() if isinstance(x, Tensor) else x
+    except RuntimeError:
+        return x
+
+
+@contextmanager
+def tensor_scalars(optimizer: torch.optim.Optimizer) -> Iterator[None]:
+    """Inside, step sizes and counts stay tensors where the optimizer would read them."""
+    radam = vars(import_module("torch.optim.radam"))
+    devices = radam["_get_capturable_supported_devices"]
+    if isinstance(optimizer, torch.optim.RAdam):
+        # It branches on its count, but has a form without that, which it offers only on GPUs.
+        for group in optimizer.param_groups:
+            group["capturable"] = True
+        radam["_get_capturable_supported_devices"] = lambda: ["cpu", "cuda", "meta"]
+    try:
+        with _Rewriting():
+            yield
+    finally:
+        radam["_get_capturable_supported_devices"] = devices
+
+
+class _Rewriting(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return _REWRITES.get(func, func)(*args, **kwargs or {})
+
+
+def _scaled(scalar: Scalar | None, x: Tensor) -> Tensor:
+    if scalar is None:
+        return x
+    return (scalar.to(x.dtype) if isinstance(scalar, Tensor) else scalar) * x
+
+
+def _maximum(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
+    return a.maximum(b) if out is None else out.copy_(a.maximum(b))
+
+
+_REWRITES: dict[Any, Callable[..., Tensor]] = {
+    Tensor.item: lambda x: x,
+    Tensor.add: lambda x, y, alpha=None: x + _scaled(alpha, y),
+    Tensor.add_: lambda x, y, alpha=None: x.add_(_scaled(alpha, y)),
+    Tensor.sub: lambda x, y, alpha=None: x - _scaled(alpha, y),
+    Tensor.sub_: lambda x, y, alpha=None: x.sub_(_scaled(alpha, y)),
+    Tensor.addcmul: lambda x, a, b, value=None: x + _scaled(value, a) * b,
+    Tensor.addcmul_: lambda x, a, b, value=None: x.add_(_scaled(value, a) * b),
+    Tensor.addcdiv_: lambda x, a, b, value=None: x.add_(_scaled(value, a) / b),
+    Tensor.lerp_: lambda x, end, weight: x.add_(weight * (end - x)),
+    torch.maximum: _maximum,
+}

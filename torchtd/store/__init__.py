@@ -1,0 +1,1 @@
+"""The run folder: its files, their migrations, statistics over seeds and TensorBoard."""

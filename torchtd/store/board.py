@@ -1,0 +1,146 @@
+"""TensorBoard events, one folder per setting. They are written afresh from the metrics
+whenever a command starts, so no point is ever logged twice."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.custom_scalar import layout_pb2
+from tensorboard.plugins.custom_scalar import metadata as layout_metadata
+from tensorboard.plugins.hparams import summary_v2 as hparams
+from tensorboard.summary.writer.record_writer import RecordWriter
+from tensorboard.util import tensor_util
+
+from torchtd.arrays import Array
+from torchtd.config.files import GROUPS
+from torchtd.config.flat import label
+from torchtd.config.schema import Setting
+from torchtd.errors import InputError
+from torchtd.store.chunks import Chunk
+from torchtd.store.history import History
+from torchtd.store.statistics import has_value, is_single_weight
+
+_MOST_EVENTS, _MOST_POINTS, _FEWEST_POINTS = 4000, 1000, 10
+_LONGEST_NAME = 200
+_OF_THE_JOB = ("seed", "num_seeds", "num_envs", "steps", "episodes", "updates", "dtype")
+_EVENTS = "events.out.tfevents.{}.torchtd"
+
+
+class Board:
+    """Large studies are thinned to about 4,000 events; metrics.npz has every point."""
+
+    def __init__(
+        self, folder: Path, settings: list[Setting], points: Array, keys: Collection[str]
+    ) -> None:
+        """`keys` are those that have an effect."""
+        self.settings, self.points, self.seeds = settings, points, settings[0].seeds
+        self.keys = keys
+        most = min(max(_MOST_EVENTS // len(settings), _FEWEST_POINTS), _MOST_POINTS)
+        last = len(points) - 1
+        self.shown = np.append(np.arange(0, last, math.ceil(last / most)), last)
+        self.written: Counter[int] = Counter()
+        self.sums: dict[str, Array] = {}
+        _remove_earlier_events(folder)
+        names = [label(setting.params) or "run" for setting in settings]
+        if len(set(names)) < len(names) or max(map(len, names)) > _LONGEST_NAME:
+            names = [f"{i} {name[:_LONGEST_NAME]}" for i, name in enumerate(names)]
+        stamp = _EVENTS.format(int(time.time()))
+        self.files = [folder / name / stamp for name in names]
+
+    def update(self, chunk: Chunk, history: History) -> None:
+        """Append the points that were measured since the last call. A setting whose seeds lie in
+        several chunks waits for the last."""
+        if chunk.seeds != self.seeds and not history.complete:
+            return
+        first, stop = self.written[chunk.settings[0]], self.shown.searchsorted(history.length)
+        indices = self.shown[first:stop]
+        curves: dict[str, list[list[float]]] = {}
+        if not len(indices):
+            return
+        for name in history.names:
+            values = history.metric(name, indices).reshape(len(chunk.settings), -1, len(indices))
+            earlier = self.sums[name] if chunk.seeds[0] != self.seeds[0] else 0
+            with np.errstate(all="ignore"):
+                self.sums[name] = earlier + _power_sums(name, values)
+                curves |= self._curves(name)
+        if chunk.seeds[-1] != self.seeds[-1]:
+            return
+        self.written[chunk.settings[0]] = int(stop)
+        for rank, i in enumerate(chunk.settings):
+            events = [] if first else _opening(self.settings[i], self.keys, list(curves))
+            for j, step in enumerate(self.points[indices].tolist()):
+                own = [Summary.Value(tag=tag, simple_value=x[rank][j]) for tag, x in curves.items()]
+                events.append(_event(Summary(value=own), step))
+            _append(self.files[i], events)
+
+    def _curves(self, name: str) -> dict[str, list[list[float]]]:
+        count, total, squares = self.sums[name]
+        mean = total / count
+        if is_single_weight(name):
+            return {f"weights/{name}": mean.tolist()}
+        stderr = np.sqrt((squares / count - mean**2).clip(0) / (count - 1))
+        band = {"low": mean - stderr, "high": mean + stderr} if len(self.seeds) > 1 else {}
+        return {f"{name}/{part}": x.tolist() for part, x in ({"mean": mean} | band).items()}
+
+
+def _remove_earlier_events(folder: Path) -> None:
+    """Whatever else a user keeps in the folder stays."""
+    for file in list(folder.glob(f"*/{_EVENTS.format('*')}")):
+        with suppress(OSError):
+            file.unlink()
+            file.parent.rmdir()
+
+
+def _power_sums(name: str, values: Array) -> Array:
+    """Over the seeds: the number of values, their sum, and that of their squares."""
+    counted = has_value(name, values)
+    values = np.where(counted, values, 0).astype(float)
+    return np.stack([counted.sum(1), values.sum(1), (values**2).sum(1)])
+
+
+def _opening(setting: Setting, keys: Collection[str], tags: list[str]) -> list[Any]:
+    """The file's version, the hyperparameters, and charts of each mean with its band."""
+    values = {
+        key: x if isinstance(x, bool | int | float) else str(x)
+        for key, x in (setting.config | setting.varying).items()
+        if x is not None and key in keys and (key.partition(".")[0] in GROUPS or key in _OF_THE_JOB)
+    }
+    charts = []
+    for name in (tag.removesuffix("/low") for tag in tags if tag.endswith("/low")):
+        band = {"value": f"{name}/mean", "lower": f"{name}/low", "upper": f"{name}/high"}
+        charts.append({"title": f"{name} ± standard error", "margin": {"series": [band]}})
+    if any(tag.startswith("weights/") for tag in tags):
+        charts.append({"title": "weights", "multiline": {"tag": ["weights/.*"]}})
+    layout = layout_pb2.Layout(category=[{"title": "over seeds", "chart": charts}])
+    charted = Summary.Value(
+        tag=layout_metadata.CONFIG_SUMMARY_TAG,
+        metadata=layout_metadata.create_summary_metadata(),
+        tensor=tensor_util.make_tensor_proto(layout.SerializeToString()),
+    )
+    return [
+        Event(wall_time=time.time(), file_version="brain.Event:2"),
+        _event(hparams.hparams_pb(values)),
+        _event(Summary(value=[charted])),
+    ]
+
+
+def _event(summary: Any, step: int = 0) -> Any:
+    return Event(wall_time=time.time(), step=step, summary=summary)
+
+
+def _append(file: Path, events: list[Any]) -> None:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("ab") as stream:
+            writer = RecordWriter(stream)
+            for event in events:
+                writer.write(event.SerializeToString())
+    except OSError as error:
+        raise InputError(f"Cannot write {file}: {error.strerror}.") from error
