@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import torchtd
 from torchtd.envs.finite_control import cliff_walking
 from torchtd.envs.gym_bridge import TRAINING, Driver, make_env
+from torchtd.envs.puddle_world import PuddleWorld
 from torchtd.envs.registered import ENVIRONMENTS, gym_id
 
 TWO_STEPS = "env=gym env.id=environments:TwoSteps-v0 net=linear optim=sgd eval.episodes=1"
@@ -149,3 +150,30 @@ def test_a_trained_agent_can_be_the_policy(train):
     agent = train("algo=sarsa env=mountain_car steps=20 eval.episodes=0").path
     result = train(f"algo=tdc env=mountain_car env.policy={agent} algo.epsilon=0.2 steps=40")
     assert result.final("start_value").item() < 0
+
+
+@pytest.mark.parametrize(
+    ("at", "action", "reward", "terminated"),
+    [
+        ((0.2, 0.2), 0, -1, False),
+        ((0.2, 0.7), 0, -41, False),  # The middle of the first puddle
+        ((0.55, 0.5), 3, -21, False),  # Half way into the second
+        ((0.4, 0.75), 2, -81, False),  # The middle of both
+        ((0.04, 0.72), 1, -1, False),  # On the edge of a rounded end
+        ((0.98, 0.91), 2, -1, True),
+    ],
+)
+def test_puddle_world_charges_by_depth(at, action, reward, terminated):
+    uniform = torch.zeros(2, dtype=torch.float64)
+    state, *outcome = PuddleWorld().step(uniform.new_tensor(at), torch.tensor(action), uniform)
+    assert outcome == [pytest.approx(reward), terminated]
+    assert state.max() <= 1
+
+
+def test_puddle_worlds_noise_is_gaussian_and_no_episode_starts_at_the_goal():
+    task, uniform = PuddleWorld(noise=0.02), torch.rand(20_000, 2, dtype=torch.float64)
+    middle = uniform.new_tensor([0.5, 0.2])
+    moves = torch.vmap(lambda u: task.step(middle, torch.tensor(2), u)[0])(uniform) - middle
+    np.testing.assert_allclose(moves.mean(0), [0.05, 0], atol=5e-4)
+    np.testing.assert_allclose(moves.T.cov(), 0.02**2 * np.eye(2), atol=2e-5)
+    assert torch.vmap(task.reset)(uniform).sum(1).max() < 1.9

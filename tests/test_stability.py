@@ -8,7 +8,7 @@ from torchtd.building.problems import make_problem
 from torchtd.config.grid import grid
 from torchtd.defaults.resolving import resolve
 
-TD = ("td", "abtd", "htd", "retrace", "tree_backup", "vtrace")
+TD = ("td", "abtd", "htd", "retrace", "tree_backup", "true_online_td", "vtrace")
 COUNTEREXAMPLES = {
     "baird": (*TD, "q_learning", "abq", "retrace_q", "tree_backup_q", "emphatic_q"),
     "w_to_2w": (*TD, "etd", "tdrc"),

@@ -79,7 +79,7 @@ class Rule:
         return self.rehearsal.prepared(self.loss(networks, run, policy, lr))
 
     def example(self, setting: Setting | None = None) -> losses.Loss:
-        """A loss to ask about the rule, with the numbers of this setting or another of its batch."""
+        """A loss to ask about the rule, with the numbers of any setting of its batch."""
         setting = setting or self.setting
         ratio: Any = setting.algo.aux_lr_ratio
         known = (

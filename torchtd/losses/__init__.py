@@ -12,10 +12,12 @@ from torchtd.losses.residual_gradient import ResidualGradient
 from torchtd.losses.semi_gradient import AveragerTD, SemiGradient
 from torchtd.losses.targets import Expected, Greedy, Sarsa, StateValue, Target
 from torchtd.losses.traces import Trace
+from torchtd.losses.true_online import TrueOnlineTD
 from torchtd.losses.usage import Usage
 
 __all__ = [
     "GTD2", "HTD", "LSTD", "TDC", "TDRC", "AverageReward", "AveragerTD", "Eligibility", "Emphasis",
     "Expected", "Greedy", "Loss", "NStep", "Needs", "Online", "ProximalGTD2", "ResidualGradient",
-    "Sarsa", "SemiGradient", "StateValue", "StreamingTDRC", "Target", "Trace", "Usage", "cuts",
+    "Sarsa", "SemiGradient", "StateValue", "StreamingTDRC", "Target", "Trace", "TrueOnlineTD",
+    "Usage", "cuts",
 ]  # fmt: skip

@@ -1,0 +1,46 @@
+"""Overshooting-bounded gradient descent."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
+
+import torch
+from torch import Tensor
+
+from torchtd.functional import Scalar, per_row, require_range
+from torchtd.keys import Number
+
+
+class ObGD(torch.optim.Optimizer):
+    """A TD(λ) step that is shortened where it might overshoot (Elsayed, Vasan & Mahmood 2024).
+
+        Δw = αδz / max(1, ακ·max(|δ|, 1)·‖z‖₁)
+
+    The norm is over all the weights. With several streams, each one's step is bounded by its own
+    δ and z, and the weights move by the mean. What a rule's gradient has besides δz, such as a
+    correction or the update of h, is shortened by the mean of those factors.
+
+    Args:
+        lr: α.
+        kappa: κ. Larger values are more cautious.
+    """
+
+    def __init__(
+        self, params: Iterable[Any], lr: float = 1.0, kappa: Annotated[Scalar, Number()] = 2.0
+    ) -> None:
+        require_range("lr", lr, 0)
+        require_range("kappa", kappa, 0)
+        super().__init__(params, {"lr": lr, "kappa": kappa})
+
+    @torch.no_grad()
+    def step(self, *, td_error: Tensor, traces: Mapping[Tensor, Tensor]) -> None:  # type: ignore[override]
+        """Take δ, `[B]`, and each weight's z, `[B, *shape]`. `Online` has both."""
+        norm = torch.stack([z.abs().reshape(len(z), -1).sum(1) for z in traces.values()]).sum(0)
+        first = self.param_groups[0]
+        reach = first["lr"] * first["kappa"] * td_error.abs().clamp(min=1) * norm
+        shares = 1 / reach.clamp(min=1)
+        for group in self.param_groups:
+            for w in (w for w in group["params"] if w.grad is not None):
+                step = -shares.mean() * w.grad
+                if len(shares) > 1 and w in traces:
+                    step = step + per_row((shares - shares.mean()) * td_error, traces[w]).mean(0)
+                w.add_(group["lr"] * step)
