@@ -52,9 +52,10 @@ def test_bad_arguments_are_named(arguments, message):
 
 
 CELL = """
-import torch, torchtd
+import torchtd
+from torchtd.losses import SemiGradient
 
-class Halved(torchtd.losses.SemiGradient):
+class Halved(SemiGradient):
     def surrogate(self, batch, eligibility):
         return super().surrogate(batch, eligibility) / 2
 
@@ -92,4 +93,4 @@ def test_a_notebooks_class_trains_and_resumes_after_an_interrupt_and_a_restart(t
     td = train(f"algo=td env=boyan optim.lr=0.1 eval_every=50 steps={steps}")
     (result,) = torchtd.results(Path(tmp_path, "out"))
     np.testing.assert_allclose(result["rmsve"], td.metrics["rmsve"], rtol=1e-5)
-    assert np.isfinite(result.agent().values([0]))
+    assert result.agent().values([0]).isfinite()

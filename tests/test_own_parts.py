@@ -30,7 +30,7 @@ def test_a_rule_in_a_grid_is_td_at_one_end_and_the_residual_gradient_at_the_othe
     for weights, algo in zip(mixed.weights, ("td", "rg_naive"), strict=True):
         torch.testing.assert_close(weights, train(f"algo={algo} {keys}").weights[0])
     assert not (mixed.path / "checkpoint_2.pt").exists()  # One batch
-    assert mixed.summary["settings"][0]["theory"] is None
+    assert "theory" not in mixed.summary["settings"][0]
 
 
 @pytest.mark.parametrize("rule", [own.Plain, own.Annealed, own.Twin])
@@ -66,7 +66,7 @@ def test_a_renamed_rule_keeps_its_theory_and_defaults_and_a_changed_one_loses_th
         run(algo={"name": "tdc", "rule": rule}, env="baird", steps=1)
         for rule in ("tdc", own.RenamedTDC, own.ChangedTDC)
     )
-    theory = [x.summary["settings"][0]["theory"] for x in (built_in, renamed, changed)]
+    theory = [x.summary["settings"][0].get("theory") for x in (built_in, renamed, changed)]
     assert theory[0] == theory[1] != theory[2] is None
     assert renamed.config["optim.lr"] == built_in.config["optim.lr"]
 
@@ -88,7 +88,8 @@ def test_an_mdp_from_a_function_is_solved_and_a_metric_reaches_the_report(train,
     result = train(f"{words} metrics=[rmsve,own_parts.FirstValue]")
     assert (result.final("rmsve") < 0.2 * result.metrics["rmsve"][..., 0]).all()
     np.testing.assert_allclose(result.final("first_value")[0], result.weights[0]["weight"][:, 0, 0])
-    assert result.summary["metrics"]["first_value"] == {"label": "v(0)", "better": "higher"}
+    about = result.summary["metrics"]["first_value"]
+    assert (about["label"], about["better"]) == ("v(0)", "higher")
     report.main([str(result.path), "metric=first_value", f"out={tmp_path / 'report'}"])
     assert list((tmp_path / "report").glob("*.csv"))
 
@@ -160,11 +161,13 @@ def others(group, *left_out):
     return [name for name in options(group) if name not in ("custom", "auto", *left_out)]
 
 
+OF_STATES = "tabular", "inverted", "dependent"
 BUILT_IN = [
     *(f"algo={name} {suited(name)}" for name in options("algo")),
     *(f"algo=td env={name}" for name in others("env", "file", "gym")),
     *(f"algo=tdc env=boyan optim={name}" for name in others("optim")),
-    *(f"algo=td env=mountain_car features={name}" for name in others("features", "tabular")),
+    *(f"algo=td env=mountain_car features={name}" for name in others("features", *OF_STATES)),
+    *(f"algo=td env=random_walk features={name}" for name in OF_STATES),
     *(f"algo=td env=random_walk net={name}" for name in others("net", "conv", "spiral")),
 ]
 

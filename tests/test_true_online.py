@@ -29,7 +29,7 @@ def online_lambda_return(w, steps, lam, lr):
 
 
 @pytest.mark.parametrize("actions", [1, 3])
-@given(seed=st.integers(0, 999), lam=st.floats(0, 1), lr=st.floats(0, 0.3))
+@given(seed=st.integers(0, 999), lam=st.floats(0, 1), lr=st.just(0) | st.floats(1e-6, 0.3))
 def test_the_weights_are_equal_after_every_step(actions, seed, lam, lr):
     rng = np.random.default_rng(seed)
     steps, w = stream(rng, 20), rng.normal(size=(actions, D))

@@ -34,7 +34,7 @@ _CAUSES = {
     ),
     "inplace arithmetic": _CHANGES_IN_PLACE,
     "in-place operation": _CHANGES_IN_PLACE,
-    "`.data`": "it uses `.data`. Use `.detach()`, or a `torch.no_grad()` block",
+    "data` under vmap": "it uses `.data`. Use `.detach()`, or a `torch.no_grad()` block",
     "'NoneType'": "it reads something that is None here, such as a field that the batch lacks",
     "must match the size": "two shapes do not fit. Is one of them `[B, 1]` and the other `[B]`?",
     "same dtype": "a tensor has a fixed dtype. Make it with `x.new_tensor` or `x.new_zeros`",

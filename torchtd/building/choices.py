@@ -82,6 +82,9 @@ def _part(group: str, name: str, maker: Any) -> Part:
     if group == "optim":
         if not _derives(maker, torch.optim.Optimizer):
             raise InputError(f"{name} must be a subclass of torch.optim.Optimizer.")
+        closure = inspect.signature(maker.step).parameters.get("closure")
+        if closure and closure.default is closure.empty:
+            raise InputError(f"{name} needs a closure, and a TD update cannot be evaluated again.")
         supplied.append(next(iter(found.parameters)))
     # These cannot be set, as the names are taken.
     shadowed = [

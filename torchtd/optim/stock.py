@@ -27,6 +27,8 @@ SIGNALS = ("td_error", "traces")
 """The keywords of `step` that an optimizer is given, if it has them."""
 
 _WATCHED_STEPS, _WATCHED_LR = 3, 0.01
+_IDLE_LR = 0.02
+"""That of the step which shapes a first state. Being another, it shows if a state depends on it."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,6 @@ class PureOptimizer:
         weights = {name: torch.ones(shape, dtype=torch.float64) for name, shape in small.items()}
         stock = self._built(make, weights, [_WATCHED_LR] * len(groups))
         parameters = inspect.signature(stock.step).parameters
-        if "closure" in parameters and parameters["closure"].default is inspect.Parameter.empty:
-            raise InputError("its step needs a closure, and a TD update cannot be evaluated again")
         self.signals = [name for name in SIGNALS if name in parameters]
         self.sparse = _is_sparse(stock)
         with torch.random.fork_rng([]):
@@ -79,7 +79,7 @@ class PureOptimizer:
                 name: torch.zeros(w.shape, dtype=w.dtype, device=w.device)
                 for name, w in weights.items()
             }
-            state = self._step(make, self._step_of(zeros, zeros), None)
+            state = self._step(make, self._step_of(zeros, zeros, _IDLE_LR), None)
             del state["weights"]
         if self.counters or self.begins_apart:
             state["count"] = like.new_zeros((), dtype=torch.float64)
@@ -143,10 +143,10 @@ class PureOptimizer:
         signals: dict[str, Any] = {"td_error": step.td_error, "traces": traces}
         stock.step(**{name: signals[name] for name in self.signals})
 
-    def _step_of(self, weights: Tree, gradients: Tree) -> Step:
+    def _step_of(self, weights: Tree, gradients: Tree, lr: float = _WATCHED_LR) -> Step:
         one = next(iter(weights.values())).new_ones(1)
         traces = {name: -x[None] for name, x in gradients.items()}
-        return Step(weights, gradients, [_WATCHED_LR] * len(self.groups), one, traces)
+        return Step(weights, gradients, [lr] * len(self.groups), one, traces)
 
     def _watch(self, make: Make, weights: Tree) -> None:
         """Learn what it remembers, and make sure that our steps are those of a plain loop."""

@@ -41,9 +41,11 @@ class _Rewriting(torch.overrides.TorchFunctionMode):
         return _REWRITES.get(func, func)(*args, **kwargs or {})
 
 
-def _scaled(scalar: Scalar | None, x: Tensor) -> Tensor:
+def _scaled(scalar: Scalar | None, x: Tensor, onto: Tensor) -> Tensor:
+    """`scalar` × `x`, in the precision of the sum that it joins."""
     if scalar is None:
         return x
+    x = x.to(torch.result_type(x, onto)) if isinstance(x, Tensor) else onto.new_tensor(x)
     return (scalar.to(x.dtype) if isinstance(scalar, Tensor) else scalar) * x
 
 
@@ -52,14 +54,14 @@ def _maximum(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
 
 
 _REWRITES: dict[Any, Callable[..., Tensor]] = {
-    Tensor.item: lambda x: x,
-    Tensor.add: lambda x, y, alpha=None: x + _scaled(alpha, y),
-    Tensor.add_: lambda x, y, alpha=None: x.add_(_scaled(alpha, y)),
-    Tensor.sub: lambda x, y, alpha=None: x - _scaled(alpha, y),
-    Tensor.sub_: lambda x, y, alpha=None: x.sub_(_scaled(alpha, y)),
-    Tensor.addcmul: lambda x, a, b, value=None: x + _scaled(value, a) * b,
-    Tensor.addcmul_: lambda x, a, b, value=None: x.add_(_scaled(value, a) * b),
-    Tensor.addcdiv_: lambda x, a, b, value=None: x.add_(_scaled(value, a) / b),
+    Tensor.item: lambda x: x.double() if x.is_floating_point() else x,
+    Tensor.add: lambda x, y, alpha=None: x + _scaled(alpha, y, x),
+    Tensor.add_: lambda x, y, alpha=None: x.add_(_scaled(alpha, y, x)),
+    Tensor.sub: lambda x, y, alpha=None: x - _scaled(alpha, y, x),
+    Tensor.sub_: lambda x, y, alpha=None: x.sub_(_scaled(alpha, y, x)),
+    Tensor.addcmul: lambda x, a, b, value=None: x + _scaled(value, a, x) * b,
+    Tensor.addcmul_: lambda x, a, b, value=None: x.add_(_scaled(value, a, x) * b),
+    Tensor.addcdiv_: lambda x, a, b, value=None: x.add_(_scaled(value, a, x) / b),
     Tensor.lerp_: lambda x, end, weight: x.add_(weight * (end - x)),
     torch.maximum: _maximum,
 }

@@ -8,7 +8,6 @@ import sys
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.metadata import version as installed
 from pathlib import Path
 from typing import IO, Any
 
@@ -135,7 +134,7 @@ class RunFolder:
         return config | ({"env.file": str(self.path / PROBLEM)} if _copies_a_file(config) else {})
 
     def write_config(self, config: Config, staged: bool = False) -> None:
-        versions = {"torchtd": __version__, "torch": installed("torch")}
+        versions = {"torchtd": __version__, "torch": _torch_version()}
         document = {"format": FORMAT, "versions": versions} | nest(config | {"out": str(self.path)})
         text = yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
         write_atomically(self._file(CONFIG, staged), lambda file: file.write(text.encode()))
@@ -232,3 +231,10 @@ _UNREADABLE = (
     OSError, ValueError, RuntimeError, EOFError, yaml.YAMLError, zipfile.BadZipFile,
     pickle.UnpicklingError,
 )  # fmt: skip
+
+
+def _torch_version() -> str:
+    """With its build, as in 2.16.0+cu132. Whoever writes a folder has imported torch already."""
+    import torch
+
+    return str(torch.__version__)
