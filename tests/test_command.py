@@ -50,7 +50,7 @@ def test_the_run_folder(train):
     config = yaml.safe_load((result.path / "config.yaml").read_text())
     assert config["versions"] == {"torchtd": torchtd.__version__, "torch": torch.__version__}
     assert "auto" not in json.dumps(config | {"out": None})
-    assert torch.load(result.path / "checkpoint.pt", weights_only=True)["format"] == 2
+    assert torch.load(result.path / "checkpoint.pt", weights_only=True)["format"] == 3
 
 
 def test_tensorboard_has_means_bands_weights_and_hyperparameters(train):

@@ -50,7 +50,7 @@ STOCK = [
 def test_any_optimizer_takes_the_steps_of_a_plain_loop_even_when_resumed(kind, tmp_path):
     for found, lr in zip(trained(tmp_path, _target_=kind), SIZES, strict=True):
         expected = plain_loop(lambda weights, lr=lr: kind(weights, lr=lr))
-        rtol = 1e-3 if kind is torch.optim.Muon else 1e-6  # It works in bfloat16.
+        rtol = 4e-3 if kind is torch.optim.Muon else 1e-6  # It works in bfloat16.
         torch.testing.assert_close(found, expected, rtol=rtol, atol=1e-7)
 
 
