@@ -1,5 +1,6 @@
 """Parts as users write them, sound and faulty."""
 
+import copy
 import math
 import random
 
@@ -175,3 +176,104 @@ class FirstValue(torchtd.Metric):
 class EveryValue(torchtd.Metric):
     def __call__(self, run):
         return run.values([[0], [1]])
+
+
+class Tracker:
+    def __init__(self):
+        self.mean = 0.0
+
+
+class Scattered(Plain):
+    """Its state lies in a helper and a list, and part of it changes only now and then."""
+
+    def __init__(self, value):
+        super().__init__(value)
+        self.tracker, self.recent, self.count, self.log = Tracker(), [torch.zeros(4)], 0, []
+        self.offset = nn.Parameter(torch.zeros(()))
+
+    def surrogate(self, batch, eligibility):
+        self.tracker.mean = 0.9 * self.tracker.mean + 0.1 * batch.reward.mean()
+        self.recent[0][self.count % 4] = batch.reward[0]
+        self.count += 1
+        self.log.append(self.count)
+        if self.count % 7 == 0:
+            self.scale *= 0.5
+        reward = batch.reward - self.tracker.mean + self.recent[0].mean()
+        error = super().surrogate(batch._replace(reward=reward), None)
+        return error + self.offset * (1 + error) if self.count > 3 else error
+
+
+class Slow(Loss):
+    """It bootstraps from a frozen copy that trails the weights."""
+
+    def __init__(self, value):
+        super().__init__(value)
+        self.slow = copy.deepcopy(value).requires_grad_(False)
+
+    def surrogate(self, batch, eligibility):
+        self.slow.weight.lerp_(self.value.weight.detach(), 0.2)
+        target = batch.reward + batch.discount * self.slow(batch.next_obs)[:, 0]
+        return 0.5 * (target - self.predict(batch.obs)) ** 2
+
+
+class InNumpy(Plain):
+    def __init__(self, value):
+        super().__init__(value)
+        self.count = np.zeros(1)
+
+    def surrogate(self, batch, eligibility):
+        self.count += 1
+        return super().surrogate(batch, None) / float(self.count[0])
+
+
+class Lookahead(torch.optim.Optimizer):
+    def __init__(self, params, lr=0.1):
+        super().__init__(params, {"lr": lr, "count": 0})
+        self.pull = 1
+
+    @torch.no_grad()
+    def step(self):
+        (group,) = self.param_groups
+        group["count"] = (group["count"] + 1) % 5
+        for w in group["params"]:
+            slow = self.state[w].setdefault("slow", w.clone())
+            w.sub_(group["lr"] * self.pull * w.grad)
+            if not group["count"]:
+                w.copy_(slow.lerp_(w, 0.5))
+                self.pull *= 0.5
+
+
+class Restarting(torch.optim.Optimizer):
+    def __init__(self, params, lr=0.1):
+        super().__init__(params, {"lr": lr})
+
+    @torch.no_grad()
+    def step(self):
+        for w in self.param_groups[0]["params"]:
+            step = self.state[w].get("step", w.new_zeros(()))
+            self.state[w]["step"] = step = torch.where(step >= 5, 1, step + 1)
+            w.sub_(self.param_groups[0]["lr"] / step * w.grad)
+
+
+class Tiring(Ledge):
+    def step(self, state, action, uniform):
+        if state["pushes"][0] > 3:
+            self.tire()
+        return super().step(state, action, uniform)
+
+    def tire(self):
+        self.pay /= 2
+
+
+class Wind(torchtd.Metric):
+    def __call__(self, run):
+        return run.problem.task.wind
+
+
+class Scaled(nn.Module):
+    def __init__(self, by):
+        super().__init__()
+        self.by = by
+
+    def forward(self, obs):
+        return self.by * obs

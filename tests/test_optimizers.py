@@ -7,7 +7,6 @@ import torch
 from linear_updates import D, as_batch, linear, stream
 
 import torchtd
-from torchtd import Transition
 from torchtd.envs.counterexamples import baird
 from torchtd.exact import Chain
 from torchtd.losses import Online, SemiGradient, Trace
@@ -46,7 +45,11 @@ STOCK = [
 ]
 
 
-@pytest.mark.parametrize("kind", [*STOCK, own_parts.Counting], ids=lambda x: x.__name__)
+@pytest.mark.parametrize(
+    "kind",
+    [*STOCK, own_parts.Counting, own_parts.Lookahead, own_parts.Restarting],
+    ids=lambda x: x.__name__,
+)
 def test_any_optimizer_takes_the_steps_of_a_plain_loop_even_when_resumed(kind, tmp_path):
     for found, lr in zip(trained(tmp_path, _target_=kind), SIZES, strict=True):
         expected = plain_loop(lambda weights, lr=lr: kind(weights, lr=lr))
@@ -76,22 +79,22 @@ def test_radam_compiles_with_clipping_and_weight_decay():
 
 
 @pytest.mark.parametrize("streams", [1, 3])
-def test_obgd_bounds_each_streams_step_by_its_own_error_and_trace(streams):
-    rng, lam, lr, kappa = np.random.default_rng(0), 0.8, 0.05, 2
+def test_obgd_bounds_its_step_by_the_errors_and_the_traces(streams):
+    rng, lam, lr, kappa = np.random.default_rng(0), 0.8, 0.08, 2
     w, z, bounded = rng.normal(size=D), np.zeros((streams, D)), set()
     value = linear(w)
     td = Online(SemiGradient(value), trace=Trace(lam))
     optimizer = ObGD(value.parameters(), lr, kappa)
     for steps in zip(*(stream(rng, 30) for _ in range(streams)), strict=True):
-        moves = []
+        moves, reaches = [], []
         for i, s in enumerate(steps):
             delta = s.reward + s.discount * w @ s.x2 - w @ s.x
             z[i] = s.rho * (z[i] * (not s.first) + s.x)
-            reach = lr * kappa * max(abs(delta), 1) * abs(z[i]).sum()
-            moves.append(lr * delta * z[i] / max(1, reach))
-            bounded.add(reach > 1)
+            reaches.append(lr * kappa * max(abs(delta), 1) * abs(z[i]).sum())
+            moves.append(lr * delta * z[i])
             z[i] *= s.discount * lam
-        w, batch = w + np.mean(moves, 0), Transition(*as_batch(steps))
+        bounded.add(np.mean(reaches) > 1)
+        w, batch = w + np.mean(moves, 0) / max(1, np.mean(reaches)), as_batch(steps)
         optimizer.zero_grad()
         td(batch).backward()
         optimizer.step(td_error=td.td_error(batch), traces=td.traces)

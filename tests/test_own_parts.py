@@ -33,7 +33,7 @@ def test_a_rule_in_a_grid_is_td_at_one_end_and_the_residual_gradient_at_the_othe
     assert "theory" not in mixed.summary["settings"][0]
 
 
-@pytest.mark.parametrize("rule", [own.Plain, own.Annealed, own.Twin])
+@pytest.mark.parametrize("rule", [own.Plain, own.Annealed, own.Twin, own.Scattered, own.Slow])
 def test_a_loss_takes_the_steps_of_its_authors_own_loop(run, rule, monkeypatch, float64):
     batches, usual = [], Differentiate.__call__
 
@@ -41,7 +41,7 @@ def test_a_loss_takes_the_steps_of_its_authors_own_loop(run, rule, monkeypatch, 
         batches.append(update.batch)
         usual(self, update)
 
-    keys = {"algo": {"name": "td", "rule": rule}, "env": "random_walk", "optim": {"lr": 0.2}}
+    keys = {"algo": {"name": "td", "rule": rule}, "env": "boyan", "optim": {"lr": 0.02}}
     together = run(**keys, num_seeds=3).agent().network.weight
     run(**keys, steps=10, out="resumed")
     resumed = run(**keys, out="resumed").agent().network.weight
@@ -49,9 +49,9 @@ def test_a_loss_takes_the_steps_of_its_authors_own_loop(run, rule, monkeypatch, 
     monkeypatch.setattr("torchtd.engine.runs.Runs._can_batch", lambda self: False)
     run(**keys)
 
-    networks = [Linear(5, 1) for _ in range(1 + (rule is own.Twin))]
+    networks = [Linear(4, 1) for _ in range(1 + (rule is own.Twin))]
     loss = rule(*networks)
-    optimizer = torch.optim.SGD(loss.parameters(), lr=0.2)
+    optimizer = torch.optim.SGD(loss.parameters(), lr=0.02)
     for batch in batches[-20:]:
         optimizer.zero_grad()
         loss(Transition(*batch)).backward()
@@ -81,6 +81,12 @@ def test_a_task_with_a_tree_for_its_state_gets_grids_features_and_resuming(run):
     assert (grid["weight_norm"][0, :, -1] != grid["weight_norm"][1, :, -1]).all()
     assert alone.config["env.gamma"] == 0.9
     assert alone.agent().values([0.1, 2]).shape == (2,)
+
+
+def test_a_metric_sees_its_own_settings_task_and_an_objects_vector_makes_no_grid(run):
+    env, features = {"_target_": own.Ledge, "wind": [0, 0.3]}, own.Scaled(torch.tensor([1, 0.2]))
+    result = run(algo="td", env=env, features=features, metrics=[own.Wind], steps=2)
+    assert result["wind"][:, 0, -1].tolist() == [0, 0.3]
 
 
 def test_an_mdp_from_a_function_is_solved_and_a_metric_reaches_the_report(train, tmp_path):
@@ -132,6 +138,8 @@ def test_help_lists_a_parts_keys_with_their_meanings(capsys):
         (own.Broadcasting, {"num_envs": 3}, r"`return \(batch.reward - self.*\[B, 1\] was comb"),
         (own.Branching, {}, r"`if batch.reward.sum\(\) > 0:`.*use `torch.where`"),
         (own.Remembering, {}, r"line \d+.*carries self.rewards"),
+        (own.InNumpy, {}, r"line \d+.*carries self.count"),
+        (own.Tiring, {}, r"`self.pay /= 2`.*changes self.pay"),
         (own.Jittery, {}, r"kept in Python.*`return random.random"),
         (own.Counting, {}, r"line \d+, `w.data -= .*likely cause"),
         (own.Stateful, {}, r"`self.time \+= 1`.*changes self.time"),

@@ -13,9 +13,12 @@ COUNTEREXAMPLES = {
     "baird": (*TD, "q_learning", "abq", "retrace_q", "tree_backup_q", "emphatic_q"),
     "w_to_2w": (*TD, "etd", "tdrc"),
     "tsitsiklis_van_roy": (*TD, "etd", "tdrc"),
+    # Walking to and fro costs nothing and is not discounted, so raising all values alike gives
+    # another solution of the optimality equation. Nothing undoes the bias of the maximum.
+    "random_walk": ("qrc",),
     "spiral": (*TD, "etd", "differential_td"),
 }
-"""The problems that were made to show divergence, each with the methods that may diverge on it."""
+"""The problems on which theory promises nothing, each with the methods that may diverge on it."""
 
 UNBOUNDED_EMPHASIS = [
     (algo, problem)

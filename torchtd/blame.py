@@ -1,6 +1,5 @@
 """Points an error at the line of a user's code that caused it, and names the likely cause."""
 
-import dis
 import inspect
 import linecache
 import site
@@ -61,7 +60,7 @@ def explained(error: BaseException) -> str:
     frames = [x for x in traceback.extract_tb(error.__traceback__) if is_users(x.filename)]
     if not frames or isinstance(error, InputError):
         return words
-    words = f"{_place(frames[-1].filename, frames[-1].lineno or 0)}: {words.rstrip('.')}"
+    words = f"{place(frames[-1].filename, frames[-1].lineno or 0)}: {words.rstrip('.')}"
     for sign, cause in _CAUSES.items():
         if sign in str(error):
             return f"{words}. The likely cause: {cause}"
@@ -74,16 +73,7 @@ def where(function: Any) -> str:
     lines = [line for _, _, line in code.co_lines() if line]
     texts = {line: linecache.getline(code.co_filename, line) for line in lines}
     returns = [line for line, text in texts.items() if text.lstrip().startswith("return")]
-    return _place(code.co_filename, max(returns or lines))
-
-
-def where_set(kind: type, attribute: str) -> str | None:
-    """The first place, outside a constructor, where a class's methods assign `self.attribute`."""
-    for name, method in inspect.getmembers(kind, inspect.isfunction):
-        for step in dis.get_instructions(method) if name != "__init__" else ():
-            if step.opname == "STORE_ATTR" and step.argval == attribute and step.positions:
-                return _place(method.__code__.co_filename, step.positions.lineno or 0)
-    return None
+    return place(code.co_filename, max(returns or lines))
 
 
 @contextmanager
@@ -97,6 +87,6 @@ def blaming(what: str) -> Iterator[None]:
         raise InputError(f"{what}: {explained(error).rstrip('.')}.") from error
 
 
-def _place(file: str, line: int) -> str:
+def place(file: str, line: int) -> str:
     text = linecache.getline(file, line).strip()
     return f"{file}, line {line}" + (f", `{text}`" if text and text[:6] != "raise " else "")

@@ -1,6 +1,7 @@
 """The phases that turn a batch into the next weights."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from torchtd.agents.active_rows import ActiveRows
 from torchtd.agents.learners import Phase, Update
 from torchtd.functional import Scalar, call_with
-from torchtd.losses import Online
+from torchtd.losses import Loss, Online
 from torchtd.losses.base import td_error
 from torchtd.optim.stock import Make, PureOptimizer, Step
 from torchtd.transition import Transition
@@ -37,12 +38,14 @@ class Differentiate(Phase):
         trained: the names of the weights.
         kept: the names of the tensors that the rule changes by itself, such as its buffers.
         signals: which of δ and the traces the optimizer needs.
+        around: a context for the rule's step.
     """
 
     online: Online
     trained: Sequence[str]
     kept: Sequence[str] = ()
     signals: Collection[str] = ()
+    around: Callable[[Loss], AbstractContextManager[object]] = nullcontext
 
     def __call__(self, update: Update) -> None:
         tensors, rows = update.tensors, update.rows
@@ -64,9 +67,10 @@ class Differentiate(Phase):
 
     def _loss(self, update: Update) -> tuple[Tensor, Tree]:
         loss, batch, signals = self.online.loss, update.batch, {}
-        if "td_error" in self.signals:
-            signals["td_error"] = td_error(loss, batch)
-        surrogate, memory, traced = self.online.objective(update.state["memory"], batch)
+        with self.around(loss):
+            if "td_error" in self.signals:
+                signals["td_error"] = td_error(loss, batch)
+            surrogate, memory, traced = self.online.objective(update.state["memory"], batch)
         if traced and "traces" in self.signals:
             signals["traces"] = traced.of_values(batch)  # type: ignore[assignment]
         kept = {name: attrgetter(name)(loss).detach() for name in self.kept}

@@ -26,6 +26,7 @@ class Normalize(Phase):
     """
 
     encode: Callable[[Tensor], Tensor]
+    networks: list[str]
 
     def start(self, state: Tree, example: Transition) -> Tree:
         sums = torch.zeros_like(example.reward).double()
@@ -40,11 +41,9 @@ class Normalize(Phase):
         obs = self.encode(batch.obs).double()
         mean, variance = running_moments(**state["moments"], rows=obs, count=count)
         state["moments"] = {"mean": mean, "variance": variance}
-        networks = [x.removesuffix(".mean") for x in state["weights"] if x.endswith(".mean")]
         state["weights"] = state["weights"] | {
             f"{network}.{name}": x.to(dtype)
-            for network in networks
-            if network != "target_network"
+            for network in self.networks
             for name, x in state["moments"].items()
         }
         returns = state["returns"]

@@ -51,6 +51,11 @@ def config_of(arguments: Mapping[str, Any]) -> Config:
 
 def _of_group(group: str, value: Any) -> Config:
     key = part_key(group).partition(".")[2]
+    if isinstance(value, list | tuple | int | float | None):
+        raise InputError(
+            f"{group} must be an option's name, a dictionary of keys or your own part, but is "
+            f"{value!r}."
+        )
     if isinstance(value, str) and not re.search("[.:]", value):
         return {"name": value}
     keys = {k: _plain(x) for k, x in value.items()} if isinstance(value, Mapping) else {key: value}
@@ -88,7 +93,11 @@ def _with_names(group: str, keys: Config) -> Config:
 def _taken_apart(group: str, target: Any) -> tuple[Any, Config]:
     """A constructor and its keys. Where those rebuild an object, its folder opens anywhere."""
     if isinstance(target, partial) and not target.args:
-        return target.func, {key: _plain(x) for key, x in target.keywords.items()}
+        lists = {key: x for key, x in target.keywords.items() if isinstance(_plain(x), list)}
+        own = {key: _plain(x) for key, x in target.keywords.items() if key not in lists}
+        if group in ("algo", "optim"):
+            return target.func, own | _plain(lists)
+        return partial(target.func, **lists) if lists else target.func, own  # They make no grid.
     if isinstance(target, Loss):
         name = type(target).__name__
         raise InputError(
@@ -98,11 +107,16 @@ def _taken_apart(group: str, target: Any) -> tuple[Any, Config]:
         return maker, {}
     part = choices.part(group, name_of(type(target)))
     if isinstance(target, torch.optim.Optimizer):
-        own = {key: x for key, x in target.defaults.items() if key in (*part.keys, "lr")}
-        return type(target), _plain(own)
+        known = vars(target) | target.defaults
+        if lost := [key for key in part.keys if key not in known and not part.keys[key].forwarded]:
+            raise InputError(
+                f"This {part.name} does not show its {lost[0]}. Give its class and keys."
+            )
+        return type(target), _plain({key: known[key] for key in (*part.keys, "lr") if key in known})
     with suppress(Exception), restored_afterwards():  # Its attributes need not be its keywords.
         own = {key: getattr(target, key) for key in part.parameters}
-        are_keys = own.keys() <= {*part.keys, "gamma"} and is_plain(_plain(own))
+        scalars = all(isinstance(x, int | float | str | None) for x in own.values())
+        are_keys = scalars and own.keys() <= {*part.keys, "gamma"}
         if group != "net" and are_keys and digest(type(target)(**own)) == digest(target):
             return type(target), _plain(own)
     return maker, {}

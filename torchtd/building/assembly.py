@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchtd import losses
+from torchtd import losses, nets
 from torchtd.agents import descending, preparing
 from torchtd.agents.acting import ramp
 from torchtd.agents.learners import GradientLearner, Learner, Outputs, Phase
@@ -145,7 +145,7 @@ class Assembly:
     ) -> Iterator[Phase]:
         algo = self.setting.algo
         if algo.normalize:
-            yield preparing.Normalize(outputs.encode)
+            yield preparing.Normalize(outputs.encode, _normalized(online.loss))
         yield preparing.Weigh(online)
         if algo.replay:
             fields = ["action", "next_policy"]
@@ -164,7 +164,9 @@ class Assembly:
         if self.sparse:
             disjoint = getattr(self.encoder, "disjoint", False) or self.encoder.num_active == 1
             yield descending.SelectRows(not online.loss.semi_gradient, disjoint)
-        yield descending.Differentiate(online, trained, list(own.kept), optimizer.signals)
+        yield descending.Differentiate(
+            online, trained, list(own.kept), optimizer.signals, own.unpacked
+        )
         if setting.algo.episodic and not setting.expected:
             yield descending.AwaitEpisodeEnd(trained)
         if setting.algo.learning_starts:
@@ -192,10 +194,19 @@ def facts(setting: Setting, rule: Rule) -> Facts:
     )
 
 
+def _normalized(loss: losses.Loss) -> list[str]:
+    """The networks whose statistics follow the observations. A target network's are copied."""
+    found = (name for name, x in loss.named_children() if isinstance(x, nets.Normalized))
+    return [name for name in found if name != "target_network"]
+
+
 class _WithoutInitialising(torch.overrides.TorchFunctionMode):
-    """Layers that a rule builds for itself draw no first weights, which the run's would replace."""
+    """Layers that a rule builds for itself draw no first weights, which the run's would replace.
+    Nor are they frozen, which a batch of runs cannot do and has no need of."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__module__", None) == nn.init.__name__:
             return kwargs["tensor"]
+        if func is Tensor.requires_grad_ or func == Tensor.requires_grad.__set__:  # type: ignore[attr-defined]
+            return args[0]
         return func(*args, **kwargs or {})

@@ -49,5 +49,6 @@ def _of_one_run(assembly: Assembly, setting: Setting, seed: int) -> Tree:
         holder.state_dict(),
     )
     found = {k: x for k, x in named.items() if k in stored or custom}
+    found = {k: x for k, x in found.items() if k.partition(".")[0] in networks or k in own.trained}
     kept = {name: named[name].detach().to(x.dtype).expand_as(x) for name, x in own.kept.items()}
     return found | kept

@@ -21,9 +21,15 @@ def is_sgd(setting: Setting) -> bool:
     return choices.chosen("optim", setting.optim).maker is torch.optim.SGD
 
 
+def follows_the_gradient(setting: Setting) -> bool:
+    """Whether the weights rest where the mean gradient is zero."""
+    extras = map(setting.optim.options.get, ("weight_decay", "maximize"))
+    return not any(extras) and not setting.optim.clip_norm
+
+
 def is_plain_sgd(setting: Setting) -> bool:
-    extras = (setting.optim.options.get(name) for name in ("momentum", "weight_decay", "maximize"))
-    return is_sgd(setting) and not any(extras) and not setting.optim.clip_norm
+    momentum = setting.optim.options.get("momentum")
+    return is_sgd(setting) and not momentum and follows_the_gradient(setting)
 
 
 def constructor(run: Keys[Any]) -> Make:
@@ -39,11 +45,13 @@ def step_sizes(
     loss: Loss, lr: Scalar, aux_lr_ratio: Scalar, others: list[str]
 ) -> list[tuple[list[str], Scalar]]:
     """The names of the weights in each of the loss's groups, with its step size. `others` are
-    the rule's own weights, which join the first group unless they are in one."""
+    the rule's own weights, which get h's step size if they are in `aux`, and else the first."""
     named = dict(loss.named_parameters(remove_duplicate=False))
     names = {id(p): name for name, p in reversed(named.items())}
     groups = loss.param_groups(lr, aux_lr_ratio)  # type: ignore[arg-type]
     found = [([names[id(p)] for p in x["params"]], x.get("lr", lr)) for x in groups]
     grouped = {name for own, _ in found for name in own}
-    found[0][0].extend(name for name in others if name not in grouped)
-    return found
+    others = [name for name in others if name not in grouped]
+    found[0][0].extend(name for name in others if not name.startswith("aux."))
+    of_aux = [name for name in others if name.startswith("aux.")]
+    return [*found, (of_aux, lr * aux_lr_ratio)] if of_aux else found

@@ -1,24 +1,34 @@
 """Tries a loss on a made-up batch, as a user's own loop would, to see what it needs and keeps."""
 
-import copy
-import operator
 from collections import deque
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from torchtd.attributes import (
+    Place,
+    as_tensor,
+    assignments,
+    in_form_of,
+    is_helper,
+    is_numeric,
+    places,
+)
 from torchtd.blame import blaming, where
 from torchtd.building.representation import Representation
 from torchtd.errors import InputError
 from torchtd.functional import as_buffers, evaluating
 from torchtd.losses import Loss
+from torchtd.naming import digest
 from torchtd.transition import Successor, Transition
 
-_CONTAINERS = list, dict, set, deque
+_LATE = 720_720
+"""A count that is past any warm-up, and a multiple of most periods."""
 
 
 @dataclass(frozen=True)
@@ -27,25 +37,37 @@ class Rehearsal:
 
     Attributes:
         second: whether it needs a second successor.
-        trained: its own parameters that get gradient, besides those of the networks it is given.
+        trained: its parameters that get gradient, besides those that `param_groups` lists.
         kept: its other tensors, which it may change, each as it looks after a step.
-        counters: those of them that are Python numbers in the rule's code.
+        loose: those of them that the rule holds as Python numbers, or inside lists, dictionaries or
+            objects. A buffer stands for each between steps.
     """
 
     second: bool
     trained: list[str]
     kept: dict[str, Tensor]
-    counters: list[str]
+    loose: list[str]
 
     def prepared(self, loss: Loss) -> Loss:
         """`loss`, with a buffer for each thing that it keeps."""
         if self.kept:
-            for name in self.counters:
-                layer, _, attribute = name.rpartition(".")
-                own = vars(loss.get_submodule(layer))
-                own[attribute] = torch.as_tensor(own[attribute], dtype=torch.float64)
             as_buffers(loss)
+            for name, (holder, key) in self._places(loss):
+                loss.register_buffer(name, as_tensor(holder[key]), persistent=False)
         return loss
+
+    @contextmanager
+    def unpacked(self, loss: Loss) -> Iterator[None]:
+        """For the length of a step, each loose thing is where the rule looks for it."""
+        for name, (holder, key) in self._places(loss):
+            holder[key] = in_form_of(holder[key], getattr(loss, name))
+        yield
+        for name, (holder, key) in self._places(loss):
+            setattr(loss, name, as_tensor(holder[key]).to(getattr(loss, name).device))
+
+    def _places(self, loss: Loss) -> list[tuple[str, Place]]:
+        found = _held(loss) if self.loose else {}
+        return [(name, found[name][0]) for name in self.loose]
 
 
 @dataclass
@@ -60,14 +82,12 @@ class _Traces:
         return output
 
 
-def rehearse(
-    loss: Loss, given: list[str], representation: Representation, rows: int, traced: bool
-) -> Rehearsal:
-    """Changes `loss`. `given` names the networks that the trainer gave it."""
+def rehearse(loss: Loss, representation: Representation, rows: int, traced: bool) -> Rehearsal:
+    """Changes `loss`."""
     batch, second = _batch(representation, rows, loss.target.action_values), True
     traces = _Traces() if traced and loss.traced else None
-    before, name = _attributes(loss, given), type(loss).__name__
-    with blaming(f"A trial step of {name} failed"):
+    before = {name: (x, _content(x)) for name, (_, x) in _held(loss).items()}
+    with blaming(f"A trial step of {type(loss).__name__} failed"):
         with suppress(Exception):
             objective, second = _step(loss, batch._replace(second=None), traces), False
         if second:
@@ -76,26 +96,37 @@ def rehearse(
             raise InputError(
                 f"{where(loss.surrogate)}: the result has no gradient. Is all of it detached?"
             )
-        own = {
-            k: p for k, p in loss.named_parameters() if not _within(k, given) and p.requires_grad
-        }
-        gradients = (
-            torch.autograd.grad(objective, [*own.values()], allow_unused=True) if own else ()
-        )
+        trained = _with_gradient(loss, objective)
     if traces and not traces.asked:
-        raise InputError(f"{name} never calls its eligibility, so algo.lam would do nothing.")
+        raise InputError(
+            f"{type(loss).__name__} never calls its eligibility, so algo.lam would do nothing."
+        )
 
-    trained = [k for k, gradient in zip(own, gradients, strict=True) if gradient is not None]
-    tensors = dict(loss.named_parameters()) | dict(loss.named_buffers())
-    kept = {k: x.detach() for k, x in tensors.items() if not _within(k, given) and k not in trained}
-    changed = {
-        k: x for k, x in _attributes(loss, given).items() if not _unchanged(before.get(k), x)
-    }
-    counters = [k for k, x in changed.items() if _is_plain(before.get(k)) and _is_plain(x)]
-    for each in changed.keys() - counters:
-        _require_unread(loss, each, batch if second else batch._replace(second=None), traces)
-    kept |= {k: torch.as_tensor(changed[k], dtype=torch.float64).detach() for k in counters}
-    return Rehearsal(second, trained, kept, counters)
+    again = partial(_step, loss, batch if second else batch._replace(second=None), traces)
+    held, own = _held(loss), _own_tensors(loss)
+    changed = [k for k, (_, x) in held.items() if k not in before or before[k][1] != _content(x)]
+    loose = [
+        name
+        for name, ((_, key), x) in held.items()
+        if name in before and is_numeric(before[name][0]) and is_numeric(x)
+        if name in changed or isinstance(x, Tensor) or key in _assigned(loss)
+    ]
+    kept = {name: as_tensor(held[name][1]).clone() for name in loose}
+    if counts := [held[name][0] for name in loose if type(before[name][0]) is int]:
+        for holder, key in counts:  # A weight may get its first gradient after a warm-up.
+            holder[key] = _LATE - 1
+        with suppress(Exception):
+            trained += [name for name in _with_gradient(loss, again()) if name not in trained]
+    for name in (x for x in changed if x not in loose):
+        _require_unread(loss, name, held[name][0], again)
+    kept |= {name: x.detach() for name, x in own.items() if name not in trained}
+    return Rehearsal(second, trained, kept, loose)
+
+
+def _with_gradient(loss: Loss, objective: Tensor) -> list[str]:
+    own = {name: x for name, x in _own_tensors(loss).items() if x.requires_grad and x.is_leaf}
+    gradients = torch.autograd.grad(objective, [*own.values()], allow_unused=True) if own else ()
+    return [name for name, x in zip(own, gradients, strict=True) if x is not None]
 
 
 def _step(loss: Loss, batch: Transition, traces: _Traces | None) -> Tensor:
@@ -136,44 +167,58 @@ def _batch(representation: Representation, rows: int, control: bool) -> Transiti
     )
 
 
-def _within(name: str, networks: list[str]) -> bool:
-    return name.partition(".")[0] in networks
+def _is_own(loss: Loss, name: str) -> bool:
+    """Whether a tensor or layer is outside the networks that the trainer looks after."""
+    networks = ("value", "target_network", *["aux"][: bool(loss.aux_parameters())])
+    return name.partition(".")[0] not in networks
 
 
-def _layers(loss: Loss, given: list[str]) -> Iterator[tuple[str, nn.Module]]:
-    return ((name, x) for name, x in loss.named_modules() if not _within(name, given))
+def _own_tensors(loss: Loss) -> dict[str, Tensor]:
+    tensors = dict(loss.named_parameters()) | dict(loss.named_buffers())
+    return {name: x for name, x in tensors.items() if _is_own(loss, name)}
 
 
-def _attributes(loss: Loss, given: list[str]) -> dict[str, Any]:
-    """The plain attributes of the rule and of its own layers. A container is copied."""
+def _held(loss: Loss) -> dict[str, tuple[Place, Any]]:
+    """All that the rule and its own layers hold besides their parameters and buffers."""
     usual = vars(nn.Module()).keys()
     return {
-        f"{path}.{name}".lstrip("."): copy.copy(x) if isinstance(x, _CONTAINERS) else x
-        for path, layer in _layers(loss, given)
-        for name, x in vars(layer).items()
-        if name not in usual
+        f"{path}/{name}".replace(".", "/"): (place, x)
+        for path, layer in loss.named_modules()
+        if _is_own(loss, path)
+        for name, place, x in places(vars(layer))
+        if name.partition("/")[0] not in usual
     }
 
 
-def _unchanged(old: Any, new: Any) -> bool:
-    if isinstance(new, _CONTAINERS) and type(old) is type(new):
-        olds, news = ([*x.values()] if isinstance(x, dict) else [*x] for x in (old, new))
-        return len(olds) == len(news) and all(map(operator.is_, olds, news))
-    return old is new
+def _assigned(loss: Loss) -> set[str]:
+    owners = [*loss.modules(), *(x for _, x in _held(loss).values() if is_helper(x))]
+    return {name for x in owners for name in assignments(type(x))}
 
 
-def _is_plain(x: Any) -> bool:
-    return isinstance(x, int | float | Tensor)
+def _content(x: Any) -> object:
+    """Something that differs once `x` has changed. `_held` lists what lies in it, by itself."""
+    if isinstance(x, list | dict):
+        return len(x)
+    return id(x) if is_helper(x) or callable(x) else digest([*x] if isinstance(x, deque) else x)
 
 
-def _require_unread(loss: Loss, name: str, batch: Transition, traces: _Traces | None) -> None:
-    """An attribute that a step only writes, for logging, is harmless. One that it reads is lost."""
-    layer, _, attribute = name.rpartition(".")
-    vars(loss.get_submodule(layer))[attribute] = object()
+def _require_unread(loss: Loss, name: str, place: Place, step: Callable[[], Tensor]) -> None:
+    """What a step only writes, for logging, is harmless. What it also reads would be lost."""
+    holder, key = place
+    usual, holder[key] = holder[key], _WriteOnly()
     try:
-        _step(loss, batch, traces)
+        step()
     except Exception as error:
         raise InputError(
-            f"{where(loss.surrogate)}: {type(loss).__name__} carries self.{name} from one step to "
-            "the next, and runs cannot share or save it. Make it a number or a tensor in __init__."
+            f"{where(loss.surrogate)}: {type(loss).__name__} carries self{name.replace('/', '.')} "
+            "from one step to the next, and runs cannot share or save it. Keep it in numbers or "
+            "tensors that __init__ makes."
         ) from error
+    holder[key] = usual
+
+
+class _WriteOnly:
+    """Stands in for a list to which a rule may only append."""
+
+    def append(self, _: object) -> None:
+        pass

@@ -78,7 +78,7 @@ class Rule:
         """The loss, with all that it keeps for itself as buffers."""
         return self.rehearsal.prepared(self.loss(networks, run, policy, lr))
 
-    def example(self, setting: Setting | None = None) -> losses.Loss:
+    def example(self, setting: Setting | None = None, lr: float = 0.01) -> losses.Loss:
         """A loss to ask about the rule, with the numbers of any setting of its batch."""
         setting = setting or self.setting
         ratio: Any = setting.algo.aux_lr_ratio
@@ -86,7 +86,7 @@ class Rule:
             setting.with_values({"algo.aux_lr_ratio": 1.0}) if isinstance(ratio, str) else setting
         )
         with restored_afterwards():
-            return self.loss(self._example_networks, known, greedy, 0.01)
+            return self.loss(self._example_networks, known, greedy, lr)
 
     @cached_property
     def rehearsal(self) -> Rehearsal:
@@ -94,9 +94,20 @@ class Rule:
         rows = algo.batch_size if algo.replay else self.setting.num_envs
         loss = copy.deepcopy(self.example())
         as_buffers(loss)
-        given = [*self._example_networks]
+        scheduled = self._made_from_the_step_size(loss)
         with restored_afterwards():
-            return rehearse(loss, given, self.representation, rows, bool(algo.lam))
+            found = rehearse(loss, self.representation, rows, bool(algo.lam))
+        for name, first in scheduled.items():  # Left alone, it is made anew from each step's.
+            if name in found.kept and found.kept[name].equal(first):
+                del found.kept[name]
+        return found
+
+    def _made_from_the_step_size(self, loss: losses.Loss) -> dict[str, Tensor]:
+        if not self.part.requires("lr"):
+            return {}
+        as_buffers(other := self.example(lr=0.02))
+        theirs = dict(other.named_buffers())
+        return {name: x.clone() for name, x in loss.named_buffers() if not x.equal(theirs[name])}
 
     @cached_property
     def has_hidden_layer(self) -> bool:

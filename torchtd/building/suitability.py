@@ -92,8 +92,6 @@ def _within_method(s: Setting) -> Iterator[str]:
         yield "a greedy target needs algo.policy=greedy"
     if s.num_envs > 1 and (a.episodic or a.usage or s.expected):
         yield "Monte Carlo, usage and expected updates follow one stream, so num_envs must be 1"
-    if s.expected and (a.usage or a.replay):
-        yield "this method is defined on sampled steps, so it has no updates=expected"
     if s.expected and a.differential and a.n > 1:
         yield "n-step differential TD has no updates=expected"
     if s.expected and s.episodes:
@@ -105,7 +103,7 @@ def _with_rule(s: Setting, rule: Rule) -> Iterator[str]:
     needs = rule.named.maker.needs  # type: ignore[attr-defined]
     if needs.linear and not rule.representation.linear:
         yield "it is linear by nature"
-    if needs.samples and s.expected:
+    if s.expected and (needs.samples or a.usage or a.replay):
         yield "this method is defined on sampled steps, so it has no updates=expected"
     if needs.plain_sgd and not is_plain_sgd(s):
         yield "it needs SGD with no momentum, weight decay or clipping"
@@ -123,7 +121,10 @@ def _with_rule(s: Setting, rule: Rule) -> Iterator[str]:
         yield str(error).rstrip(".")
         return
     if a.n > 1 and not a.control and not (loss.semi_gradient and a.cut == "importance"):
-        yield "n-step state values are for importance-sampled semi-gradient TD. Use algo.lam"
+        yield (
+            "n-step state values are for importance-sampled semi-gradient TD, and for rules that "
+            "declare semi_gradient = True. Use algo.lam"
+        )
     if a.target_every and not loss.takes_target_network:
         yield "a target network does not combine with this rule"
     if rule.rehearsal.second and not problem.chain:

@@ -1,5 +1,6 @@
 """The linear method that a setting is, where the theory covers it."""
 
+from torchtd.building.optimizers import follows_the_gradient
 from torchtd.building.rules import Rule
 from torchtd.building.weighting import outcome_coefficients
 from torchtd.config.schema import Setting
@@ -13,9 +14,7 @@ def method_of(s: Setting, rule: Rule) -> Method | None:
         return None
     loss = rule.example(s)
     theory = rule.solver.theory if rule.solver else loss.stands_by("theory") and loss.theory
-    if not theory or (
-        not rule.solver and (s.optim.options.get("weight_decay") or s.optim.clip_norm)
-    ):
+    if not theory or not (rule.solver or follows_the_gradient(s)):
         return None
     return Method(
         rule=theory,

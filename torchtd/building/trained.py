@@ -1,6 +1,7 @@
 """Loads a trained agent from a run folder."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -99,7 +100,7 @@ class Agent(nn.Module):
     def batch(self, observations: Any) -> Tensor:
         """Observations as their environment gives them, in the form that `forward` takes."""
         adapter, spaces = self.problem.adapter, self.problem.spaces
-        convert = adapter.observation if adapter else lambda x: np.asarray(x, float).ravel()
+        convert = adapter.observation if adapter else partial(_shaped, spaces.low.shape)
         try:
             array = np.stack([convert(x) for x in observations])
         except (TypeError, ValueError, KeyError) as error:
@@ -111,6 +112,11 @@ class Agent(nn.Module):
         if spaces.sizes and not ((array >= 0) & (array < spaces.sizes) & (array % 1 == 0)).all():
             raise InputError(f"An observation must be whole numbers below {list(spaces.sizes)}.")
         return torch.as_tensor(array, device=next(self.parameters()).device)
+
+
+def _shaped(shape: tuple[int, ...], obs: Any) -> Any:
+    array = np.asarray(obs, float)
+    return array.ravel() if len(shape) == 1 else array
 
 
 def find_policy(key: str, name: str | Path) -> Any:

@@ -6,9 +6,11 @@ give wrong results, and give them in silence.
 
 import torch
 
-from torchtd.blame import blaming, where, where_set
+from torchtd.attributes import assignments
+from torchtd.blame import blaming, place, where
 from torchtd.envs.global_generators import restored_afterwards
 from torchtd.envs.placed import Placed
+from torchtd.envs.task import Task
 from torchtd.errors import InputError
 from torchtd.naming import digest
 
@@ -20,9 +22,10 @@ def require_pure(placed: Placed) -> None:
     def episode(draw: float) -> str:
         """A digest of an episode's first step. Each run has torch's generator to itself."""
         torch.default_generator.manual_seed(0)
-        state = placed.reset(like.new_full((placed.reset_draws,), draw))
+        draws = like.new_full((placed.reset_draws,), draw)
+        state = placed.reset(draws)
         result = placed.step(state, like.long(), like.new_full((placed.step_draws,), draw))
-        return digest([state, result, placed.observe(result[0])])
+        return digest([state, result, placed.observe(result[0]), placed.restart(result[0], draws)])
 
     with blaming(f"A trial step of {name} failed"), restored_afterwards():
         first = episode(0.3)
@@ -30,11 +33,10 @@ def require_pure(placed: Placed) -> None:
         episode(0.6)
         changed = [key for key, x in vars(task).items() if digest(x) != before.get(key)]
         repeats = episode(0.3) == first
-    if changed:
+    if assigned := _assigned_in_steps(task) or [(where(task.step), key) for key in changed]:
         raise InputError(
-            f"{where_set(type(task), changed[0]) or where(task.step)}: {name} changes "
-            f"self.{changed[0]}, but one task serves all runs. Keep whatever changes in the state, "
-            "and draw from `uniform`."
+            f"{assigned[0][0]}: {name} changes self.{assigned[0][1]}, but one task serves all "
+            "runs. Keep whatever changes in the state, and draw from `uniform`."
         )
     if not repeats:
         raise InputError(
@@ -42,3 +44,20 @@ def require_pure(placed: Placed) -> None:
             "likely cause: it draws from NumPy or `random`. Set reset_draws or step_draws, and use "
             "`uniform`."
         )
+
+
+def _assigned_in_steps(task: Task) -> list[tuple[str, str]]:
+    """The place and name of each attribute that `reset`, `step` or `observe` may assign to,
+    themselves or through the methods that they call."""
+    reached = ["reset", "step", "observe"]
+    for name in reached:
+        if code := getattr(getattr(type(task), name, None), "__code__", None):
+            reached += [x for x in code.co_names if x not in reached]
+    return [
+        (place(method.__code__.co_filename, line), name)
+        for name, each in assignments(type(task)).items()
+        for method, line in each
+        if method.__name__ in reached
+        and name in method.__code__.co_names
+        and hasattr(task, str(name))
+    ]

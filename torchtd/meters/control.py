@@ -18,10 +18,9 @@ from torchtd.config.schema import Setting
 from torchtd.engine import Runs, over_runs
 from torchtd.engine.streams import threefry, uniforms
 from torchtd.envs.maze import MOVES, MazeMDP
-from torchtd.envs.task import Task
 from torchtd.exact.control import policy_action_values
 from torchtd.meters.base import About, Meter, Point
-from torchtd.meters.readout import Readout
+from torchtd.meters.readout import Readout, Tasks
 from torchtd.policies import greedy
 from torchtd.trees import Tree, tree_map
 
@@ -136,17 +135,8 @@ class _OnTask(Meter):
     def __init__(self, assembly: Assembly, settings: list[Setting], seeds: range) -> None:
         self.assembly, self.readout, like = assembly, Readout(assembly), assembly.like
         self.seeds = like.new_tensor([*seeds] * len(settings), dtype=torch.int32)
-        self.hyper = {
-            key: x
-            for key, x in assembly.hyper(settings, len(seeds)).items()
-            if key.startswith("env.") and key != "env.gamma"
-        }
-        self.example = self.task({})
-
-    def task(self, hyper: Tree) -> Task:
-        task = self.assembly.experience.task(self.assembly.setting.with_values(hyper))
-        assert task
-        return task
+        self.task = Tasks(assembly, settings, seeds)
+        self.hyper, self.example = self.task.hyper, self.task({})
 
     def starts(self, seeds: torch.Tensor, episodes: int) -> Any:
         """First states, with leaves `[runs, episodes, ...]`."""

@@ -1,6 +1,7 @@
 """Measures a `Metric`, which is written for one run, on all the runs of a batch."""
 
 import inspect
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from torchtd.errors import InputError
 from torchtd.features import Lookup
 from torchtd.functional import trainable
 from torchtd.meters.base import About, Meter, Point
-from torchtd.meters.readout import Readout
+from torchtd.meters.readout import Readout, Tasks
 from torchtd.metrics import Probe
 from torchtd.naming import Copies, locate, metric_name
 from torchtd.trees import Tree
@@ -24,7 +25,10 @@ from torchtd.trees import Tree
 class Probing(Meter):
     """`part` names a metric's class, or a function of a `Probe`. `seeds` has one for each run."""
 
-    def __init__(self, part: str, readout: Readout, seeds: list[int]) -> None:
+    def __init__(
+        self, part: str, readout: Readout, seeds: list[int], tasks: Tasks | None = None
+    ) -> None:
+        self.tasks = tasks
         self.part, self.name, self.readout, self.seeds = part, metric_name(part), readout, seeds
         found = locate("metrics", part)
         with blaming(f"Cannot build the metric {part}"):
@@ -41,7 +45,7 @@ class Probing(Meter):
     def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
         problem, like = self.readout.problem, self.readout.like
 
-        def one(weights: Tree, run: Tensor) -> Tensor:
+        def one(weights: Tree, run: Tensor, hyper: Tree) -> Tensor:
             def values(obs: Any) -> Tensor:
                 raw = torch.as_tensor(obs, device=like.device)
                 raw = raw.reshape(len(raw), *problem.spaces.low.shape)
@@ -53,10 +57,12 @@ class Probing(Meter):
                 return outputs if problem.control else outputs.reshape(-1)
 
             trained = {name: weights[name] for name in self.trained}
-            return self._number(self.metric(Probe(values, trained, problem, point.at)))
+            own = replace(problem, task=self.tasks(hyper).task) if self.tasks and hyper else problem
+            return self._number(self.metric(Probe(values, trained, own, point.at)))
 
         with blaming(f"The metric {self.part} failed"), restored_afterwards():
-            found = over_runs(one, weights, torch.arange(runs.count, device=like.device))
+            each = torch.arange(runs.count, device=like.device)
+            found = over_runs(one, weights, each, self.tasks.hyper if self.tasks else {})
         return {self.name: found.numpy(force=True)}
 
     def _number(self, result: Any) -> Tensor:

@@ -3,11 +3,13 @@
 import copy
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchtd.building.assembly import Assembly
+from torchtd.config.schema import Setting
 from torchtd.engine import over_runs
 from torchtd.functional import call_with
 from torchtd.trees import Tree, leaves, tree_map
@@ -42,3 +44,18 @@ class Readout:
 
     def _part(self, runs: slice, x: Tensor) -> Tensor:
         return x[runs].to(self.dtype) if x.is_floating_point() else x[runs]
+
+
+class Tasks:
+    """The runs of a batch may differ in their task's keys. This builds one run's task.
+
+    Attributes:
+        hyper: those keys, each `[runs]`.
+    """
+
+    def __init__(self, assembly: Assembly, settings: list[Setting], seeds: range) -> None:
+        self.assembly, each = assembly, assembly.hyper(settings, len(seeds))
+        self.hyper = {k: x for k, x in each.items() if k.startswith("env.") and k != "env.gamma"}
+
+    def __call__(self, hyper: Tree) -> Any:
+        return self.assembly.experience.task(self.assembly.setting.with_values(hyper))

@@ -15,7 +15,7 @@ from torchtd.meters.base import About, Meter, Point
 from torchtd.meters.control import ExactControl, GreedyTask, StartValue
 from torchtd.meters.prediction import prediction_meter
 from torchtd.meters.probing import Probing
-from torchtd.meters.readout import Readout
+from torchtd.meters.readout import Readout, Tasks
 from torchtd.naming import short
 from torchtd.store.statistics import LARGEST_REWARD, is_single_weight
 from torchtd.trees import Tree
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from torchtd.experiment.gym_runs import GymRuns
 
 FEW_WEIGHTS = 16
+_COLUMNS = ("step", "seed", "setting", "diverged", "folder", "algo", "env", "net")
+"""Those that a result's frame has besides the metrics."""
 
 
 def make_meters(
@@ -53,15 +55,22 @@ def make_meters(
     meters += [Probing("torchtd.metrics.WeightNorm", readout, run_seeds), _EachWeight(readout)]
     for part in setting.metrics or ():
         if short(part) != part:
-            meters.append(_with_free_name(Probing(part, readout, run_seeds), meters))
+            own = Probing(part, readout, run_seeds, Tasks(assembly, settings, seeds))
+            meters.append(_with_free_name(own, meters))
     return meters
 
 
 def _with_free_name(new: Probing, meters: list[Meter]) -> Probing:
-    reserved = new.name == "step" or new.name.startswith("total_") or is_single_weight(new.name)
+    reserved = (
+        new.name in _COLUMNS
+        or not new.name.isidentifier()
+        or new.name.startswith("total_")
+        or is_single_weight(new.name)
+    )
     if reserved or any(new.name in meter.about for meter in meters):
         raise InputError(
-            f"The metric {new.part} would be called {new.name}, which is taken. Rename it."
+            f"The metric {new.part} would be called {new.name}, which cannot be used. Give it a "
+            "class or a function with a name of its own."
         )
     return new
 

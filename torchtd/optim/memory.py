@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from torchtd.attributes import as_tensor
+
 type Place = tuple[str, str]
 """An entry's key, and its holder: a weight's name, or a label for a group or for attributes."""
 
@@ -48,10 +50,6 @@ def frozen(found: dict[Place, Any]) -> dict[Place, list[Tensor]]:
         place: [as_tensor(x).clone() for x in pytree.tree_leaves(entry)]
         for place, entry in found.items()
     }
-
-
-def as_tensor(x: Any) -> Tensor:
-    return x.detach() if isinstance(x, Tensor) else torch.tensor(x, dtype=torch.float64)
 
 
 def alike(ours: list[Tensor] | None, theirs: list[Tensor] | None) -> bool:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import torch
 from torch import Tensor
 
-from torchtd.functional import Scalar, per_row, require_range
+from torchtd.functional import Scalar, require_range
 from torchtd.keys import Number
 
 
@@ -15,9 +15,8 @@ class ObGD(torch.optim.Optimizer):
 
         Δw = αδz / max(1, ακ·max(|δ|, 1)·‖z‖₁)
 
-    The norm is over all the weights. With several streams, each one's step is bounded by its own
-    δ and z, and the weights move by the mean. What a rule's gradient has besides δz, such as a
-    correction or the update of h, is shortened by the mean of those factors.
+    The norm is over all the weights. The step is minus the gradient, so it also has whatever a rule
+    adds to δz. With several streams that is their mean, and the bound is the mean of theirs.
 
     Args:
         lr: α.
@@ -36,11 +35,7 @@ class ObGD(torch.optim.Optimizer):
         """Take δ, `[B]`, and each weight's z, `[B, *shape]`. `Online` has both."""
         norm = torch.stack([z.abs().reshape(len(z), -1).sum(1) for z in traces.values()]).sum(0)
         first = self.param_groups[0]
-        reach = first["lr"] * first["kappa"] * td_error.abs().clamp(min=1) * norm
-        shares = 1 / reach.clamp(min=1)
+        reach = first["lr"] * first["kappa"] * (td_error.abs().clamp(min=1) * norm).mean()
         for group in self.param_groups:
             for w in (w for w in group["params"] if w.grad is not None):
-                step = -shares.mean() * w.grad
-                if len(shares) > 1 and w in traces:
-                    step = step + per_row((shares - shares.mean()) * td_error, traces[w]).mean(0)
-                w.add_(group["lr"] * step)
+                w.sub_(group["lr"] / reach.clamp(min=1) * w.grad)

@@ -13,11 +13,12 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from torchtd.attributes import as_tensor, assignments, in_form_of, number
 from torchtd.errors import InputError
 from torchtd.functional import Scalar
 from torchtd.optim import memory
 from torchtd.optim.memory import Place
-from torchtd.optim.tensor_scalars import number, tensor_scalars
+from torchtd.optim.tensor_scalars import tensor_scalars
 from torchtd.trees import Tree, choose
 
 type Make = Callable[[list[dict[str, Any]], Scalar], torch.optim.Optimizer]
@@ -103,22 +104,31 @@ class PureOptimizer:
             for (key, label), entry in (self.kept | self.counters).items():
                 names = memory.labels(label, entry)
                 saved = (
-                    [state[key][x] for x in names]
+                    [state[_branch(key)][x] for x in names]
                     if (key, label) in self.kept
                     else [state["count"]]
                 )
                 parts, structure = pytree.tree_flatten(entry)
-                holders[label][key] = structure.unflatten([*map(_in_form_of, parts, saved)])
+                holders[label][key] = structure.unflatten([*map(in_form_of, parts, saved)])
+        before = memory.entries(stock, moved)
         with tensor_scalars(stock):
             self._take(stock, moved, step)
         new: Tree = {"weights": moved}
         for (key, label), entry in memory.entries(stock, moved).items():
             if (key, label) in self.kept:
                 known = memory.labels(label, self.kept[key, label])
-                parts = [memory.as_tensor(x).to(like.device) for x in pytree.tree_leaves(entry)]
-                new.setdefault(key, {}).update(zip(known, parts, strict=True))
-            elif label in moved and (key, label) not in self.counters:
-                raise InputError(f"The optimizer must make its state {key!r} in its first step.")
+                parts = [as_tensor(x).to(like.device) for x in pytree.tree_leaves(entry)]
+                for name, x in zip(known, parts, strict=True):
+                    new.setdefault(_branch(key), {})[name] = (
+                        x.to(state[_branch(key)][name].dtype) if state else x
+                    )
+            elif (key, label) not in self.counters and entry is not before.get((key, label)):
+                raise InputError(
+                    "The optimizer changes its own lr, which each step sets anew. Keep a factor "
+                    "under another name, or use optim.decay_steps."
+                    if key == "lr"
+                    else f"The optimizer must make or assign its {key!r} in its first step."
+                )
         for w in moved.values():
             w.grad = None
         return new
@@ -167,16 +177,18 @@ class PureOptimizer:
 
         self.kept: dict[Place, Any] = {}
         self.counters: dict[Place, Any] = {}
-        for place, entry in memory.entries(stock, plain).items():
-            values = [each.get(place) for each in seen]
-            counts = (
-                x and x[0].dim() == 0 and memory.alike(x, [torch.tensor(i)])
-                for i, x in enumerate(values[1:], 1)
-            )
-            if all(counts):
-                self.counters[place] = entry
-            elif place[1] in weights or not all(memory.alike(values[0], x) for x in values[1:]):
-                self.kept[place] = entry
+        assigned = {*assignments(type(stock))} - {"lr"}
+        for (key, label), entry in memory.entries(stock, plain).items():
+            first, *later = (each.get((key, label)) for each in seen)
+            if key == "step" and stock.step.__module__.startswith("torch."):
+                self.counters[key, label] = entry  # One count serves all the weights.
+            elif key != "lr" and (
+                label in weights
+                or key in assigned
+                or any(isinstance(x, Tensor) for x in pytree.tree_leaves(entry))
+                or not all(memory.alike(first, x) for x in later)
+            ):
+                self.kept[key, label] = entry
 
         def agrees() -> bool:
             torch.set_rng_state(start)
@@ -185,7 +197,13 @@ class PureOptimizer:
             for step in steps:
                 ours, state = self.step(make, self._step_of(ours, step.gradients), state)
             moves = ([1e3 * (x[name] - w) for name, w in weights.items()] for x in (ours, plain))
-            return memory.alike(*moves)
+            return memory.alike(*moves) and all(
+                memory.alike(
+                    [state[_branch(key)][name] for name in memory.labels(label, entry)],
+                    seen[-1][key, label],
+                )
+                for (key, label), entry in self.kept.items()
+            )
 
         for reads_groups, begins_apart in (
             (True, False),
@@ -202,12 +220,9 @@ class PureOptimizer:
         )
 
 
-def _in_form_of(example: Any, saved: Tensor) -> Any:
-    """A saved leaf as the optimizer had it: a Python number, where one can be had."""
-    if isinstance(example, Tensor):
-        return saved.clone()
-    value = number(saved)
-    return value.clone() if isinstance(value, Tensor) else type(example)(value)
+def _branch(key: str) -> str:
+    """Where the state holds the optimizer's entries of this key. Two names there are ours."""
+    return f"its {key}" if key in ("count", "weights") else str(key)
 
 
 def _is_sparse(stock: torch.optim.Optimizer) -> bool:

@@ -11,14 +11,6 @@ from torch import Tensor
 from torchtd.functional import Scalar
 
 
-def number(x: Scalar) -> Any:
-    """A Python number if `x` has a single value, which it has not in a batch of runs."""
-    try:
-        return x.item() if isinstance(x, Tensor) else x
-    except RuntimeError:
-        return x
-
-
 @contextmanager
 def tensor_scalars(optimizer: torch.optim.Optimizer) -> Iterator[None]:
     """Inside, step sizes and counts stay tensors where the optimizer would read them."""
