@@ -3,11 +3,13 @@
 Inductor allocates every buffer of a `while_loop` anew in each iteration, which takes longer than
 a small model's whole step. If the body changes its state in place, no buffer has to move between
 iterations. So the lines that allocate and alias buffers can run first, and those that free them
-can go. Nothing here writes code: it puts Inductor's own lines in another order.
+can go. So can the calls that look up each buffer's address.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 from unittest.mock import patch
 
@@ -41,8 +43,26 @@ class _HoistingWrapper(CppWrapperCpu):
         """The loop reads its condition where that was computed."""
         self.result = subgraph.graph.graph_outputs[0].get_name()
 
-    def codegen_tensor_item(self, dtype: Any, tensor: str, *args: Any, **kwargs: Any) -> None:
-        super().codegen_tensor_item(dtype, self.result, *args, **kwargs)
+    def codegen_tensor_item(self, dtype: Any, tensor: str, scalar: str, *_: Any) -> None:
+        self.writeline(f"bool {scalar} = *(bool*)({self.result}.data_ptr());")
+
+    def generate_input_output_runtime_checks(self) -> None:
+        """These are half of the wrapper's code, and only a debugging flag would run them."""
+        self.prefix.writeline("#define __check_inputs_outputs(...)")
+
+    def generate(self, is_inference: bool) -> Any:
+        code, kernels = super().generate(is_inference)
+        ahead, start, loop = code.value.partition("    while (1) {")
+        addresses = {}
+
+        def known(found: re.Match[str]) -> str:
+            if found[1] not in self.lasting:
+                return found[0]
+            addresses[found[1]] = f"    void* const {found[1]}_at = {found[0]};\n"
+            return f"{found[1]}_at"
+
+        loop = re.sub(r"(\w+)\.data_ptr\(\)", known, loop)
+        return replace(code, value=ahead + "".join(addresses.values()) + start + loop), kernels
 
     def run_wrapper_ir_passes(self, is_inference: bool) -> None:
         super().run_wrapper_ir_passes(is_inference)

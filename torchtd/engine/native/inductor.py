@@ -2,9 +2,11 @@
 
 import logging
 import operator
+import re
 import shutil
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from torch import Tensor, fx
 from torch._higher_order_ops.while_loop import while_loop_op
 from torch._inductor import config, scheduler
 from torch._inductor.codecache import AotCodeCompiler, CacheBase
+from torch._inductor.cpp_builder import CppBuilder
 from torch._inductor.debug import DebugContext
 from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.exc import CppCompileError
@@ -33,9 +36,12 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torchtd.engine.failures import CannotCompile
 from torchtd.engine.native import toolchain
 from torchtd.engine.native.hoisting import hoisting
+from torchtd.engine.native.products import Products
 from torchtd.engine.native.rewriting import SHORT, simplify, stored
 from torchtd.engine.native.steering import steering
 from torchtd.engine.program import BlockStep, overwrite
+
+aten = torch.ops.aten
 
 
 def build(step: BlockStep, graph: fx.GraphModule, inputs: list[Tensor], folder: Path) -> None:
@@ -50,6 +56,7 @@ def build(step: BlockStep, graph: fx.GraphModule, inputs: list[Tensor], folder: 
         warnings.catch_warnings(action="ignore"),
         _without_cuda(),
         torch.no_grad(),
+        _compiling_side_by_side(),
         hoisting(),
         steering(lanes),
     ):
@@ -81,14 +88,35 @@ def _without_cuda() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _compiling_side_by_side() -> Iterator[None]:
+    """Inductor compiles the wrapper, then the kernels, and then links them. The first two can
+    run at the same time."""
+    usual, started = CppBuilder.build, list[Future[None]]()
+
+    def build(builder: CppBuilder) -> None:
+        if builder.get_target_file_path().endswith(("wrapper.o", "kernel.o")):
+            started.append(pool.submit(usual, builder))
+            return
+        if builder.get_target_file_path().endswith(".so"):
+            for each in started:
+                each.result()
+        usual(builder)
+
+    with ThreadPoolExecutor(2) as pool, patch.object(CppBuilder, "build", build):
+        yield
+
+
 def _loop(step: BlockStep, graph: fx.GraphModule, inputs: list[Tensor]) -> fx.GraphModule:
     """Everything changes in place. The loop insists on carrying a value, so it gets a dummy."""
+    products = Products()
 
     def condition(dummy: Tensor, count: Tensor, *flat: Tensor) -> tuple[Tensor]:
         running = step.running(flat[: len(step.axes)])
         return (count > 0 if running is None else (count > 0) & running,)
 
     def body(dummy: Tensor, count: Tensor, *flat: Tensor) -> tuple[Tensor]:
+        products.note_inputs(flat)
         new = list(graph(*flat))
         for i in step.tables if -1 in step.axes else ():  # The scalar loop should only copy.
             new[i] = new[i][0], stored(new[i][1])
@@ -96,11 +124,12 @@ def _loop(step: BlockStep, graph: fx.GraphModule, inputs: list[Tensor]) -> fx.Gr
         count.copy_(count - 1)
         return (dummy + 1,)
 
+    table = select_decomp_table() | dict.fromkeys((aten.mm.default, aten.bmm.default), products)
     dummy, loop, parts = inputs[0].clone(), fx.Graph(), {}
     given = [loop.placeholder(f"input_{i}") for i in range(len(inputs))]
-    carried = loop.call_function(torch.ops.aten.clone.default, (given[0],))
+    carried = loop.call_function(aten.clone.default, (given[0],))
     for part in (condition, body):
-        parts[part.__name__] = make_fx(part, select_decomp_table(), "fake")(dummy, *inputs)
+        parts[part.__name__] = make_fx(part, table, "fake")(dummy, *inputs)
     repeat = loop.call_function(while_loop_op, (*map(loop.get_attr, parts), (carried,), (*given,)))
     result = loop.call_function(operator.getitem, (repeat, 0))
     loop.output((result,))
@@ -128,11 +157,23 @@ def _compile(loop: fx.GraphModule, inputs: list[Tensor], mode: FakeTensorMode) -
             return AotCodeCompiler.compile(
                 lowered,
                 wrapper.value,
-                kernels.value,
+                mended(kernels.value),
                 others or None,
                 device_type="cpu",
                 additional_files=[],
             )
+
+
+def mended(kernels: str) -> str:
+    """Inductor's kernels, without two things that slow them.
+
+    Each sets a global flag, by which its own threads would report a division by zero. Ours would
+    contend for it, and without it the error is raised at once. And each calls the scalar form of a
+    transpose, where torch has a vectorised one.
+    """
+    kernels = re.sub(r"(?m)^.*inductor_cpu_integer_div_error\w*.*$", "", kernels)
+    square = r"transpose_mxn<float,static_cast<int64_t>\((\d+)\),static_cast<int64_t>\(\1\),false>"
+    return re.sub(square, r"at::vec::transpose_mxn<float,\1,\1>", kernels)
 
 
 def _options(scratch: str, in_lanes: bool, checked: bool) -> dict[str, Any]:

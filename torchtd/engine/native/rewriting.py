@@ -10,6 +10,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 aten = torch.ops.aten
 
+
 SHORT = 32
 """Sums and products this short are unrolled, so that they vectorise over the runs."""
 FEW = 8
@@ -23,13 +24,12 @@ def simplify(module: fx.GraphModule, inputs: list[Tensor], in_lanes: bool) -> fx
         """Short products fuse with their neighbours, which beats a call to BLAS."""
         if in_lanes or 1 in (*a.shape[-2:], b.shape[-1]):
             return (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(-2)
-        if b.shape[-1] < FEW <= a.shape[-2]:  # BLAS is several times faster at a wide result.
-            return (b.mT @ a.mT).mT
         return NotImplemented
 
     rewrites: dict[Any, Any] = {
         aten.bmm.default: product,
         aten.mm.default: product,
+        aten.div.Tensor: _divide,
         aten.cumprod.default: _cumprod,
         aten.gather.default: _gather,
         aten.scatter_add.default: _scatter_add,
@@ -39,6 +39,9 @@ def simplify(module: fx.GraphModule, inputs: list[Tensor], in_lanes: bool) -> fx
     module = make_fx(torch.func.functionalize(module), rewrites, tracing_mode="fake")(*inputs)
     module.graph.eliminate_dead_code()
     graph = fx_graph_cse(module.graph)
+    for node in graph.nodes:  # Later rewrites may lay a tensor out so that it has no such view.
+        if node.target in (aten.view.default, aten._unsafe_view.default):
+            node.target = aten.reshape.default
     if in_lanes:
         _isolate_lookups(graph)
     return fx.GraphModule(module, graph)
@@ -61,6 +64,13 @@ def _isolate_lookups(graph: fx.Graph) -> None:
                 kept = graph.call_function(stored, (node,))
             varying.add(kept)
             node.replace_all_uses_with(kept, users.__contains__)
+
+
+def _divide(x: Tensor, divisor: Any) -> Any:
+    """Division is slow, so one that many numbers share is done once."""
+    if not isinstance(divisor, Tensor) or not x.dtype == divisor.dtype == torch.float32:
+        return NotImplemented
+    return x * divisor.reciprocal() if x.numel() > SHORT * divisor.numel() else NotImplemented
 
 
 def _cumprod(x: Tensor, dim: int) -> Any:
