@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from torchtd import train as command
+from torchtd.agents import lazy_rows
 
 UNSHRUNK = [Phase.explicit, Phase.generate]  # Each example trains, so shrinking takes minutes.
 few, two = (settings(max_examples=count, phases=UNSHRUNK) for count in (4, 2))
@@ -112,3 +113,25 @@ def test_scaling_the_rewards_scales_the_values_and_changes_no_verdict(scratch, s
         torch.testing.assert_close(ours["weight"] / scale, theirs["weight"])
     for result in (plain, scaled):
         assert [entry["diverged"] for entry in result.summary["settings"]] == [0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "algo=sarsa algo.lam=0.9",
+        "algo=mc_control optim.decay_steps=40",
+        "algo=td algo.lam=1 env.policy=[0.7,0.3] algo.epsilon=0.5 algo.emphasis=true",
+        "algo=retrace_q algo.error=huber algo.learning_starts=9 steps=null episodes=6",
+    ],
+)
+def test_rows_that_are_updated_lazily_are_those_that_are_updated_at_once(train, monkeypatch, words):
+    words = (
+        "env=cartpole env.time_limit=11 features.tilings=2 features.tiles=1 optim.lr=0.1 steps=60 "
+        f"eval_every=20 eval.episodes=0 num_seeds=2 dtype=float64 engine=eager {words}"
+    )
+    at_once = train(words)
+    monkeypatch.setattr(lazy_rows, "FROM_WEIGHTS", 0)
+    lazily = train(words)
+    assert "lazy" in torch.load(lazily.path / "checkpoint.pt")["runs"]["state"][0]["learner"]
+    assert at_once.weights[0]["weight"].any()
+    torch.testing.assert_close(lazily.weights, at_once.weights, rtol=1e-9, atol=1e-12)

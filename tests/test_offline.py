@@ -99,7 +99,7 @@ def test_the_online_estimators_are_the_definitions_on_each_states_returns(first_
             state = learner.start({}, steps[0][0])
             for step in steps:
                 state = learner.update(state, *step, None)
-            found.append(learner.estimate(state["finished"])["value.weight"][0].numpy())
+            found.append(learner.estimate(state.get)["value.weight"][0].numpy())
     for s, own in tails.items():
         assert_allclose(np.array(found)[:, s], by_definition(own, 0.7) if own else 0, atol=1e-12)
 

@@ -36,9 +36,14 @@ class Tally(NamedTuple):
 
     def merge(self, other: "Tally") -> "Tally":
         """C ← C + W, and V ← V + (W / C)(G − V)."""
-        log_weight = torch.logaddexp(self.log_weight, other.log_weight)
-        old, new = (share(part.log_weight, log_weight) * part.mean for part in (self, other))
-        return Tally(log_weight, old + new)
+        ours = self.log_weight >= other.log_weight
+        large, small = (
+            Tally(*(x.where(ours, y) for x, y in zip(a, b, strict=True)))
+            for a, b in ((self, other), (other, self))
+        )
+        ratio = share(small.log_weight, large.log_weight)
+        mean = torch.where(large.log_weight == -torch.inf, 0, large.mean + ratio * small.mean)
+        return Tally(large.log_weight + (1 + ratio).log(), mean / (1 + ratio))
 
     def ordinary(self, count: Tensor | int) -> Tensor:
         """The estimate of ordinary importance sampling, ΣWG / count."""

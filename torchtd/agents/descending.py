@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchtd.agents.active_rows import ActiveRows
-from torchtd.agents.learners import Phase, Update
+from torchtd.agents.learners import Phase, Read, Update
 from torchtd.functional import Scalar, call_with
 from torchtd.losses import Loss, Online
 from torchtd.losses.base import td_error
@@ -165,7 +165,9 @@ class Average(Phase):
     """Reports the mean of the weights since the step `first` (Polyak-Ruppert), in float64."""
 
     first: Scalar
-    reports = "average"
+
+    def learned(self, read: Read) -> Tree:
+        return read("average")
 
     def start(self, state: Tree, example: Transition) -> Tree:
         own = {name: w for name, w in state["weights"].items() if name.startswith("value.")}

@@ -79,10 +79,14 @@ class Sweep:
     Args:
         weighting: how much each state counts.
         second: pair each outcome with every other of its state, for the residual gradient.
+        numbered: give the states' numbers in place of their features, for `ByState` networks.
     """
 
-    def __init__(self, chain: Chain, features: Tensor, weighting: Array, second: bool) -> None:
+    def __init__(
+        self, chain: Chain, features: Tensor, weighting: Array, second: bool, numbered: bool
+    ) -> None:
         self.chain, self.features, self.weighting = chain, features, weighting
+        self.numbered = numbered
         self.draws: dict[str, int] = {}
         rows, *others = self.rows(chain, second)
         prob = chain.prob[rows] * (chain.prob[others[0]] if second else 1)
@@ -118,7 +122,9 @@ class Sweep:
         first, *others = self.successors
         second = others[0] if others else None
         batch = Transition(self.state, *first[:4], weight=self.weight, second=second)
-        return batch.map_obs(lambda states: features[states]), now.step >= 0, state
+        if not self.numbered:
+            batch = batch.map_obs(lambda states: features[states])
+        return batch, now.step >= 0, state
 
     def trace(self, lam: float, cut: Cut, steps: int | None, coefficients: Array) -> "SweepTrace":
         """The expected trace, given each outcome's c, over a number of `steps` or all of them."""

@@ -14,6 +14,9 @@ from torchtd.losses.base import evaluated
 from torchtd.transition import Transition
 from torchtd.trees import Tree
 
+type Read = Callable[..., Tree]
+"""From a path in the learner's state to that branch of many runs."""
+
 
 class Learner(Protocol):
     """Weights are named as in the loss: `value.…`, `aux.…` and `target_network.…`."""
@@ -21,17 +24,14 @@ class Learner(Protocol):
     @property
     def draws(self) -> dict[str, int]: ...
 
-    @property
-    def reports(self) -> str:
-        """The branch of the state that `estimate` reads."""
-
     def start(self, weights: Tree, example: Transition) -> Tree: ...
 
-    def values(self, weights: Tree, now: Moment, obs: Tensor) -> Tensor: ...
+    def values(self, state: Tree, now: Moment, obs: Tensor) -> Tensor:
+        """Before `start`, the state holds only the `weights`."""
 
     def update(self, state: Tree, batch: Transition, ended: Tensor, now: Moment) -> Tree: ...
 
-    def estimate(self, branch: Tree) -> Tree:
+    def estimate(self, read: Read) -> Tree:
         """The learned weights of many runs."""
 
 
@@ -77,9 +77,6 @@ class Update:
 class Phase:
     """One thing that is done in each update, such as replaying or copying a target network."""
 
-    reports: str | None = None
-    """The branch of the state that takes the weights' place in results, if it has one."""
-
     @property
     def draws(self) -> dict[str, int]:
         return {}
@@ -90,6 +87,14 @@ class Phase:
 
     def __call__(self, update: Update) -> None:
         raise NotImplementedError
+
+    def reading(self, state: Tree, obs: Tensor) -> tuple[Tree, Tensor]:
+        """The weights and observations with which the network gives the present values."""
+        return state["weights"], obs
+
+    def learned(self, read: Read) -> Tree | None:
+        """What takes the weights' place in the results of many runs, if anything does."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -115,17 +120,14 @@ class GradientLearner:
     def draws(self) -> dict[str, int]:
         return {name: count for phase in self.phases for name, count in phase.draws.items()}
 
-    @property
-    def reports(self) -> str:
-        return next((phase.reports for phase in self.phases if phase.reports), "weights")
-
     def start(self, weights: Tree, example: Transition) -> Tree:
         state = {"weights": weights}
         for phase in self.phases:
             state |= phase.start(state, example)
         return state
 
-    def values(self, weights: Tree, now: Moment, obs: Tensor) -> Tensor:
+    def values(self, state: Tree, now: Moment, obs: Tensor) -> Tensor:
+        weights, obs = self.phases[0].reading(state, obs)
         return self.outputs(weights, now, obs)
 
     def update(self, state: Tree, batch: Transition, ended: Tensor, now: Moment) -> Tree:
@@ -134,8 +136,8 @@ class GradientLearner:
             phase(update)
         return update.state
 
-    def estimate(self, branch: Tree) -> Tree:
-        return branch
+    def estimate(self, read: Read) -> Tree:
+        return next(filter(None, (x.learned(read) for x in self.phases)), None) or read("weights")
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,6 @@ class LeastSquaresLearner:
 
     lstd: LSTD
     online: Online
-    reports = "sums"
 
     @property
     def draws(self) -> dict[str, int]:
@@ -155,12 +156,12 @@ class LeastSquaresLearner:
         memory.pop("traces", None)
         return {"weights": {}, "sums": self.lstd.initial_state(example), "memory": memory}
 
-    def values(self, weights: Tree, now: Moment, obs: Tensor) -> Tensor:
+    def values(self, state: Tree, now: Moment, obs: Tensor) -> Tensor:
         return obs.new_zeros(len(obs), 1)  # A fixed policy never reads them.
 
     def update(self, state: Tree, batch: Transition, ended: Tensor, now: Moment) -> Tree:
         batch, memory = self.online.weigh(state["memory"], batch.map_obs(lambda x: x.flatten(1)))
         return {"weights": {}, "sums": self.lstd.advance(state["sums"], batch), "memory": memory}
 
-    def estimate(self, branch: Tree) -> Tree:
-        return {"value.weight": self.lstd.solve(branch).unsqueeze(-2)}
+    def estimate(self, read: Read) -> Tree:
+        return {"value.weight": self.lstd.solve(read("sums")).unsqueeze(-2)}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from torchtd.agents.learners import Read
 from torchtd.agents.source import Moment
 from torchtd.tally import Tally
 from torchtd.transition import Transition
@@ -28,7 +29,6 @@ class ImportanceSampler:
     weighted: bool
     first_visit: bool
     parts: int = 1
-    reports = "finished"
 
     @property
     def draws(self) -> dict[str, int]:
@@ -39,7 +39,7 @@ class ImportanceSampler:
         finished = {"returns": episode["returns"], "visits": episode["visits"]}
         return {"weights": {}, "episode": episode, "finished": finished}
 
-    def values(self, weights: Tree, now: Moment, obs: Tensor) -> Tensor:
+    def values(self, state: Tree, now: Moment, obs: Tensor) -> Tensor:
         return obs.new_zeros(len(obs), 1)  # A fixed policy never reads them.
 
     def update(self, state: Tree, batch: Transition, ended: Tensor, now: Moment) -> Tree:
@@ -47,16 +47,16 @@ class ImportanceSampler:
         episode, visit = state["episode"], batch.obs[0].double()
         if self.first_visit:
             visit = visit * (episode["visits"] == 0)
-        log_weight, discount = _move_on(episode["log_weight"], episode["discount"], visit, 1)
-        rest = _move_on(episode["log_weight"], episode["rest"], visit, 0).mean
+        log_weight, discount = self._move_on(episode["log_weight"], episode["discount"], visit, 1)
+        rest = self._move_on(episode["log_weight"], episode["rest"], visit, 0).mean
         log_weight = log_weight + batch.rho.double().log()
 
         paid = discount * batch.reward
         last = torch.arange(self.parts, device=paid.device) == self.parts - 1
         rest = torch.where(last, rest + paid, 0)
-        returns = Tally(**episode["returns"]).merge(
-            Tally(torch.where(last, -torch.inf, log_weight), paid)
-        )
+        returns = Tally(**episode["returns"])
+        if self.parts > 1:
+            returns = returns.merge(Tally(torch.where(last, -torch.inf, log_weight), paid))
         episode = {
             "log_weight": log_weight,
             "discount": discount * batch.discount,
@@ -66,7 +66,8 @@ class ImportanceSampler:
         }
 
         # If the episode ends here, the later parts of its younger visits pay nothing.
-        returns = returns.merge(Tally(torch.where(last, log_weight, -torch.inf), rest))
+        whole = Tally(torch.where(last, log_weight, -torch.inf), rest)
+        returns = returns.merge(whole) if self.parts > 1 else whole
         if self.parts > 1:
             younger = log_weight.logcumsumexp(1).roll(1, 1)
             first = torch.arange(self.parts, device=paid.device) == 0
@@ -81,8 +82,9 @@ class ImportanceSampler:
             "finished": choose(ended, finished, state["finished"]),
         }
 
-    def estimate(self, branch: Tree) -> Tree:
+    def estimate(self, read: Read) -> Tree:
         """A state's value is 0 until a return defines it."""
+        branch = read("finished")
         returns, visits = Tally(**branch["returns"]), branch["visits"].unsqueeze(-1)
         parts = returns.mean if self.weighted else returns.ordinary(visits)
         return {"value.weight": parts.sum(-1).unsqueeze(-2)}
@@ -93,12 +95,19 @@ class ImportanceSampler:
         tables = {"log_weight": nothing.log_weight, "discount": zeros, "rest": zeros}
         return tables | {"returns": nothing._asdict(), "visits": zeros[:, 0]}
 
-
-def _move_on(log_weight: Tensor, mean: Tensor, visit: Tensor, start: float) -> Tally:
-    """Each column moves one to the right, the last two merging, and `visit` enters the first."""
-    log_weight = torch.cat([visit.log()[:, None], log_weight], 1)
-    mean = torch.cat([torch.full_like(mean[:, :1], start), mean], 1)
-    last = Tally(log_weight[:, -2:-1], mean[:, -2:-1]).merge(
-        Tally(log_weight[:, -1:], mean[:, -1:])
-    )
-    return Tally(torch.cat([log_weight[:, :-2], last[0]], 1), torch.cat([mean[:, :-2], last[1]], 1))
+    def _move_on(self, log_weight: Tensor, mean: Tensor, visit: Tensor, start: float) -> Tally:
+        """Each column moves one to the right, the last two merge, and `visit` enters the first."""
+        visit = visit[:, None]
+        new = Tally(torch.where(visit > 0, 0 * visit, -torch.inf), torch.full_like(visit, start))
+        if self.parts == 1 and self.first_visit:  # There is then only one visit to a column.
+            return Tally(new.log_weight.maximum(log_weight), new.mean.where(visit > 0, mean))
+        log_weight, mean = (
+            torch.cat([new.log_weight, log_weight], 1),
+            torch.cat([new.mean, mean], 1),
+        )
+        last = Tally(log_weight[:, -2:-1], mean[:, -2:-1]).merge(
+            Tally(log_weight[:, -1:], mean[:, -1:])
+        )
+        return Tally(
+            torch.cat([log_weight[:, :-2], last[0]], 1), torch.cat([mean[:, :-2], last[1]], 1)
+        )

@@ -126,13 +126,13 @@ def _find_rare_steps(assemble: Assemble, program: Program, stage: Stage) -> list
 
     if "signals" in stage.given:  # An external world's outcomes are invented, rewards and all.
         return [None, present()]
-    weights = tree_map(itemgetter(0), stage.state["learner"]["weights"])
+    learned = tree_map(itemgetter(0), stage.state["learner"])
     given = tree_map(itemgetter(0), stage.given)
 
     def events(before: Tree, noise: Tree) -> tuple[Tensor, Tensor]:
         now = Moment(before["step"], given, noise)
         source, learner = assemble(given["hyper"], now.step)
-        batch, ended, _ = source.step(before["source"], now, partial(learner.values, weights, now))
+        batch, ended, _ = source.step(before["source"], now, partial(learner.values, learned, now))
         return batch.reward.any(), ended.any()
 
     found: list[Tree | None] = [None, None]

@@ -16,7 +16,7 @@ def start(assemble: Assemble, weights: Tree, now: Moment, count_episodes: bool) 
     """A run's first state. `now` should have a step of −1, so that its draws are used once."""
     now = now._replace(step=torch.zeros_like(now.step))
     source, learner = assemble(now.given["hyper"], now.step)
-    values = partial(learner.values, weights, now)
+    values = partial(learner.values, {"weights": weights}, now)
     state: Tree = {"step": now.step, "source": source.start(now, values)}
     example = source.step(state["source"], now, values)[0]
     state["learner"] = learner.start(weights, example)
@@ -29,7 +29,7 @@ def program(assemble: Assemble, draws: dict[str, int], by_episodes: bool) -> Pro
     def step(state: Tree, given: Tree, noise: dict[str, Tensor]) -> Tree:
         now = Moment(state["step"], given, noise)
         source, learner = assemble(given["hyper"], now.step)
-        values = partial(learner.values, state["learner"]["weights"], now)
+        values = partial(learner.values, state["learner"], now)
         batch, ended, experience = source.step(state["source"], now, values)
         new = {"source": experience, "learner": learner.update(state["learner"], batch, ended, now)}
         if "episodes" in state:

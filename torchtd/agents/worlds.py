@@ -69,7 +69,7 @@ class Simulated:
         if self.time_limit:
             ended = terminated | (state["time"] + 1 >= self.time_limit)
             clock = {"time": torch.where(ended, 0, state["time"] + 1)}
-        at = choose(ended, self.start(now)[1]["at"], reached)
+        at = choose(ended, self.task.restart(reached, now.noise["reset"]), reached)
         sights = (Sight(self.task.observe(x)) for x in (reached, at))
         return Outcome(reward, terminated, ended, *sights), {"at": at} | clock
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torchtd import losses, nets
-from torchtd.agents import descending, preparing
+from torchtd.agents import descending, lazy_rows, preparing
 from torchtd.agents.acting import ramp
 from torchtd.agents.learners import GradientLearner, Learner, Outputs, Phase
 from torchtd.agents.replay import Replay
@@ -16,11 +16,12 @@ from torchtd.blame import blaming
 from torchtd.building import choices, optimizers
 from torchtd.building.experience import Experience
 from torchtd.building.representation import Representation
-from torchtd.building.rules import Rule
+from torchtd.building.rules import Rule, takes_indices
 from torchtd.building.suitability import check_suitable, refusal
 from torchtd.building.weighting import make_memory
 from torchtd.config.schema import Facts, Run, Setting, has_effect, is_tensor, trainer_keys
 from torchtd.functional import Scalar
+from torchtd.nets.by_state import ByState
 from torchtd.optim.stock import PureOptimizer
 from torchtd.policies import Policy
 from torchtd.trees import Tree
@@ -33,6 +34,7 @@ class Assembly:
 
     Attributes:
         hyper_keys: the keys that each run has as a tensor.
+        as_called: the `networks` as the rule is given them.
     """
 
     def __init__(self, setting: Setting, representation: Representation) -> None:
@@ -43,7 +45,17 @@ class Assembly:
         self.like = torch.zeros((), dtype=representation.dtype, device=setting.device)
         self.encoder = representation.encoder.to(self.like.device)
         self.networks = {name: x.to(self.like.device) for name, x in self.rule.networks().items()}
-        self.experience = Experience(setting, representation, self.like, self.rehearsal.second)
+        numbered = setting.expected and not self.problem.features_of and takes_indices(setting)
+        numbered = numbered and representation.kind != "averager"
+        self.experience = Experience(
+            setting, representation, self.like, self.rehearsal.second, numbered
+        )
+        self.as_called = {
+            name: x
+            if not numbered or isinstance(x, nets.AuxHead | nets.Tangent)
+            else ByState(x, self.encoder.table)
+            for name, x in self.networks.items()
+        }
         self.facts = facts(setting, self.rule)
         self.traced = bool(setting.algo.lam) and not self.rule.keeps_own_traces
         if not self.rule.solver:
@@ -62,7 +74,10 @@ class Assembly:
         if self.rule.solver:
             return source, self.rule.solver.learner(online, self.encoder.shape)
         outputs = Outputs(online.loss, encode)
+        phases: tuple[Phase, ...]
         phases = *self._preparing(online, outputs, policy), *self._descending(online, run, lr)
+        if self.lazy:
+            phases = (lazy_rows.LazyRows(phases, self.encoder.num_features),)
         return source, GradientLearner(outputs, phases)
 
     def hyper(self, settings: list[Setting], seeds: int) -> Tree:
@@ -94,12 +109,26 @@ class Assembly:
                     f"{part.name} needs eligibility traces, so a rule that has them must learn "
                     "from each sampled step as it comes",
                 )
-        self.sparse = (
+        only_active = (
             self.representation.sparse
             and self.optimizer.sparse
             and not loss.moves_idle_weights
             and not (self.rehearsal.trained or self.rehearsal.kept)
-            and not (algo.lam or self.traced or algo.episodic or algo.average or algo.target_every)
+            and not (algo.average or algo.target_every)
+        )
+        spreads = bool(algo.lam or self.traced or algo.episodic)
+        self.sparse = only_active and not spreads
+        self.disjoint = only_active and (
+            getattr(self.encoder, "disjoint", False) or self.encoder.num_active == 1
+        )
+        self.lazy = (
+            self.disjoint
+            and spreads
+            and loss.stands_by("semi_gradient")
+            and loss.semi_gradient
+            and optimizers.is_plain_sgd(self.setting)
+            and self.setting.num_envs == algo.n == 1
+            and sum(w.numel() for w in example.values()) >= lazy_rows.FROM_WEIGHTS
         )
 
     def _hyper_keys(self) -> Iterator[str]:
@@ -134,7 +163,7 @@ class Assembly:
         if setting.algo.differential:
             parts["average_reward"] = losses.AverageReward(lr * run.algo.reward_lr_ratio)
         with _WithoutInitialising():
-            loss = self.rule.whole(self.networks, run, policy, lr)
+            loss = self.rule.whole(self.as_called, run, policy, lr)
         try:
             return losses.Online(loss, rho_clip=run.algo.rho_clip, **parts)
         except ValueError as error:
@@ -162,8 +191,7 @@ class Assembly:
         setting, optimizer, own = self.setting, self.optimizer, self.rehearsal
         trained = [name for names in optimizer.groups for name in names]
         if self.sparse:
-            disjoint = getattr(self.encoder, "disjoint", False) or self.encoder.num_active == 1
-            yield descending.SelectRows(not online.loss.semi_gradient, disjoint)
+            yield descending.SelectRows(not online.loss.semi_gradient, self.disjoint)
         yield descending.Differentiate(
             online, trained, list(own.kept), optimizer.signals, own.unpacked
         )

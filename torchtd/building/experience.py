@@ -34,15 +34,21 @@ class Experience:
     Args:
         like: a tensor of the runs' dtype and device.
         second: whether each step needs a second successor.
+        numbered: whether expected updates name states by their numbers.
 
     Attributes:
         sweep_memory: under expected updates, the arguments of `Online`.
     """
 
     def __init__(
-        self, setting: Setting, representation: Representation, like: Tensor, second: bool
+        self,
+        setting: Setting,
+        representation: Representation,
+        like: Tensor,
+        second: bool,
+        numbered: bool,
     ) -> None:
-        self.setting, self.like, self.second = setting, like, second
+        self.setting, self.like, self.second, self.numbered = setting, like, second, numbered
         self.problem, self.encoder = representation.problem, representation.encoder
         self.sweep_memory: dict[str, Any] = {}
         self.process: Source | None = None
@@ -96,13 +102,13 @@ class Experience:
     def _sweep(self, chain: Chain) -> Sweep:
         algo, table = self.setting.algo, self.encoder.table
         traced = bool(algo.lam or algo.n > 1)
-        needed = 64 * sweep_rows(chain, self.second) * (table.shape[1] + 4)
+        needed = 64 * sweep_rows(chain, self.second) * (4 if self.numbered else table.shape[1] + 4)
         require_memory(needed + traced * 48 * len(table) ** 2, "updates=expected")
         rho, cut = outcome_coefficients(self.setting, self.problem, chain)
         weighting = chain.stationary
         if algo.emphasis:
             weighting = chain.emphatic(algo.lam, algo.emphasis_beta, rho)
-        sweep = Sweep(chain, table, weighting, self.second)
+        sweep = Sweep(chain, table, weighting, self.second, self.numbered)
         if traced:
             kind = make_trace(self.setting, algo.lam, self.problem).cut
             steps = algo.n if algo.n > 1 else None

@@ -133,7 +133,7 @@ class Population:
 
     def weights(self) -> Tree:
         """The learned value networks' tensors, with the runs along the first axis."""
-        learned = self.learner.estimate(self.runs.read("learner", self.learner.reports))
+        learned = self.learner.estimate(partial(self.runs.read, "learner"))
         if self.setting.algo.normalize:
             learned["value.reward_scale"] = deviation(
                 self.runs.read("learner", "returns", "variance")
@@ -158,9 +158,8 @@ class Population:
         found: dict[str, Array] = {}
         with np.errstate(all="ignore"):
             for meter in self.meters:
-                found |= meter(weights, self.runs, point)
-                if point.wanted and found.keys() >= {*point.wanted}:
-                    break
+                if not point.wanted or meter.serves(point.wanted):
+                    found |= meter(weights, self.runs, point)
         return found
 
     def snapshot(self) -> dict[str, Any]:
@@ -244,15 +243,15 @@ class Population:
     def _begin_episode(self, given: Tree) -> Tree:
         """The sources' state as at an episode's start, from the observations in `given`."""
 
-        def begin(weights: Tree, step: Tensor, given: Tree, noise: Tree) -> Tree:
+        def begin(learned: Tree, step: Tensor, given: Tree, noise: Tree) -> Tree:
             now = Moment(step, given, noise)
             source, learner = self.assembly(given["hyper"], step)
-            return source.start(now, partial(learner.values, weights, now))
+            return source.start(now, partial(learner.values, learned, now))
 
         step = self.runs.read("step")
         noise = tree_map(lambda x: x.T, self.program.noise(self.given["seed"], -step - 1))
         given = self.given | given
-        fresh: Tree = over_runs(begin, self.runs.read("learner", "weights"), step, given, noise)
+        fresh: Tree = over_runs(begin, self.runs.read("learner"), step, given, noise)
         return fresh
 
 
@@ -267,12 +266,14 @@ def _program_on_cpu(setting: Setting) -> Program:
 
 
 def _conformed(saved: Tree, fresh: Tree, count: int | None = None) -> Tree:
-    """A saved state in the layout of a `fresh` one, whose first run supplies what it lacks."""
+    """A saved state in the layout of a `fresh` one, whose first run supplies what it lacks.
+    The trace of a large table has no axis for its one stream, which an earlier format gave it."""
     count, found = count or len(saved["step"]), {}
     for name, branch in fresh.items():
         if isinstance(branch, dict):
             found[name] = _conformed(saved.get(name, {}), branch, count)
         else:
             first = branch[:1].cpu().expand(count, *branch.shape[1:])
-            found[name] = saved.get(name, first).to(branch.dtype)
+            leaf = saved.get(name, first).to(branch.dtype)
+            found[name] = leaf[:, 0] if leaf.shape[1:] == (1, *branch.shape[1:]) else leaf
     return found

@@ -48,5 +48,9 @@ class Meter:
         """From the runs and their value networks' weights to metrics, each `[runs]`."""
         raise NotImplementedError
 
+    def serves(self, wanted: Collection[str]) -> bool:
+        """Whether it gives any of these metrics."""
+        return any(name in self.about for name in wanted)
+
     def close(self) -> None:
         """Let go of anything that is open."""

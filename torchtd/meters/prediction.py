@@ -120,7 +120,7 @@ class NetworkErrors(Errors):
         self.trained = trainable(self.readout.network)
         states, size = tables.shape[1], sum(w.numel() for w in self.trained.values())
         self.projects = states * size * min(states, size) <= MOST_OPERATIONS_EACH_POINT
-        self.numbers = states * (size if self.projects else 256)
+        self.size = size
         if not self.projects:
             log.info("No rmspbe: projecting %d states on %d weights is too slow.", states, size)
 
@@ -128,21 +128,24 @@ class NetworkErrors(Errors):
         inputs = self.inputs.expand(runs.count, -1, -1) if len(self.inputs) == 1 else None
         if inputs is None:
             inputs = self.inputs.repeat(runs.count // len(self.inputs), 1, 1)
-        parts = []
-        for part in self.readout.in_parts(self._linearise, self.numbers, weights, inputs):
+        parts, projects = [], self.projects and (not point.wanted or "rmspbe" in point.wanted)
+        numbers = inputs.shape[1] * (self.size if projects else 256)
+        linearise = self._linearise if projects else self._values
+        for part in self.readout.in_parts(linearise, numbers, weights, inputs):
             both = part.numpy(force=True)
             values = both[:, self.groups, 0]
             errors = self.objectives.of_values(values)
-            if self.projects:
+            if projects:
                 errors["pbe"] = self.objectives.projected(values, both[..., 1:], self.groups)
             parts.append(errors)
         names = [name for name in ("ve", "pbe", "be", "tde") if name in parts[0]]
         return {f"rms{k}": np.sqrt(np.concatenate([p[k] for p in parts])) for k in names}
 
+    def _values(self, weights: Tree, inputs: Tensor) -> Tensor:
+        return self.readout.outputs(weights, inputs).reshape(-1, 1)
+
     def _linearise(self, weights: Tree, inputs: Tensor) -> Tensor:
-        """Each input's value, followed by its gradient if that is needed."""
-        if not self.projects:
-            return self.readout.outputs(weights, inputs).reshape(-1, 1)
+        """Each input's value, followed by its gradient."""
 
         def value(trained: Tree) -> tuple[Tensor, Tensor]:
             values = self.readout.outputs(weights | trained, inputs).reshape(-1)

@@ -1,6 +1,6 @@
 """Chooses a batch's meters. Those that read the state of training itself are here."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 import torch
@@ -84,6 +84,9 @@ class _EachWeight(Meter):
             list(trained) if sum(w.numel() for w in trained.values()) <= FEW_WEIGHTS else []
         )
 
+    def serves(self, wanted: Collection[str]) -> bool:
+        return any(map(is_single_weight, wanted))
+
     def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
         parts = [weights[name].reshape(runs.count, -1) for name in self.names]
         each = torch.cat(parts, 1).T.numpy(force=True) if parts else ()
@@ -109,6 +112,9 @@ class _Totals(Meter):
 
     def __init__(self, num_envs: int) -> None:
         self.num_envs = num_envs
+
+    def serves(self, wanted: Collection[str]) -> bool:
+        return True  # They cost little.
 
     def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
         totals = runs.read("source", "totals")
