@@ -53,7 +53,7 @@ def test_the_step_that_a_gpu_replays_is_the_eager_one(population, monkeypatch, t
     monkeypatch.setenv("TORCHTD_CACHE", str(tmp_path))
     monkeypatch.setattr(cuda, "capture", lambda work: work)
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
-    monkeypatch.setattr(loop, "CompiledLoop", lambda step, flat, _: cuda.CapturedLoop(step, flat))
+    monkeypatch.setattr(loop, "CompiledLoop", cuda.CapturedLoop)
     words = "algo=dqn env=cartpole net.hidden=[4] algo.learning_starts=2 algo.replay=9 num_seeds=2"
     eager, replayed = (population(f"{words} episodes=2") for _ in range(2))
     eager.start(Engine(), None)

@@ -26,7 +26,7 @@ FROM_WEIGHTS = 8192
 """With fewer weights than this, it is as quick to update them all."""
 
 _WEIGHT = "value.weight"
-_PROBES_PER_WRITE = 16
+_PROBES_PER_WRITE = 24
 """Stepping this many probes, which is vectorised, takes about as long as writing one row."""
 
 
@@ -34,12 +34,13 @@ _PROBES_PER_WRITE = 16
 class LazyRows(Phase):
     """Runs `phases` for a `SparseLinear` of `size` rows, under plain SGD with one stream.
 
-    The state's branch `lazy` holds the `probes` of each quantity, `[origins, ring, outputs]`, each
+    The state's branch `lazy` holds the `probes` of each quantity, `[origins, ring]`, each
     row's `stamp`, which is the slot of the ring at its last writing, and the `clock`.
     """
 
     phases: Sequence[Phase]
     size: int
+    outputs: int
 
     @property
     def writes(self) -> int:
@@ -48,14 +49,15 @@ class LazyRows(Phase):
 
     @property
     def ring(self) -> int:
-        return math.ceil(self.size / self.writes)
+        """How many probes each origin has. Each column of the small table serves as a probe."""
+        return math.ceil(self.size / self.writes / self.outputs) * self.outputs
 
     def start(self, state: Tree, example: Transition) -> Tree:
         for phase in self.phases:
             state = state | phase.start(state, example)
         tables = {name: x.reshape(self.size, -1) for name, x in _tables(state).items()}
         stamp = torch.zeros(self.size, dtype=torch.int32, device=example.reward.device)
-        probes = tree_map(lambda x: x.expand(-1, self.ring, -1), _new_probes(tables))
+        probes = tree_map(lambda x: x.expand(-1, self.ring), _new_probes(tables))
         lazy = {"probes": probes, "stamp": stamp, "clock": stamp[0]}
         return _with_tables(state, tables) | {"lazy": lazy}
 
@@ -75,7 +77,7 @@ class LazyRows(Phase):
         tables, lazy, batch = _tables(update.state), update.state["lazy"], update.batch
         read = torch.cat([batch.obs, batch.next_obs])
         small = tree_map(
-            lambda rows, probes: torch.cat([rows, probes.flatten(0, 1)]),
+            lambda rows, probes: torch.cat([rows, probes.reshape(-1, self.outputs)]),
             _current(tables, lazy, read.flatten()),
             lazy["probes"],
         )
@@ -103,7 +105,7 @@ class LazyRows(Phase):
             for name, x in stepped.items()
         }
         clock = torch.where(lazy["clock"] + 1 < self.ring, lazy["clock"] + 1, 0)
-        oldest = (torch.arange(self.ring, dtype=clock.dtype, device=clock.device) == clock)[:, None]
+        oldest = torch.arange(self.ring, dtype=clock.dtype, device=clock.device) == clock
         probes = tree_map(lambda new, x: new.where(oldest, x), _new_probes(tables), probes)
         lazy = {"probes": probes, "stamp": Write(rows, clock.expand(len(rows))), "clock": clock}
         update.state = _with_tables(inner.state, writes) | {"lazy": lazy}
@@ -125,10 +127,10 @@ def _with_tables(state: Tree, tables: Tree) -> Tree:
 
 
 def _new_probes(tables: Tree) -> Tree:
-    """One for each origin, `[origins, 1, outputs]`."""
+    """One for each origin, `[origins, 1]`."""
     like = tables["weight"]
-    units = torch.eye(len(tables), dtype=like.dtype, device=like.device)[:, 1:, None, None]
-    return dict(zip(tables, units.expand(-1, -1, 1, like.shape[-1]), strict=True))
+    units = torch.eye(len(tables), dtype=like.dtype, device=like.device)[:, 1:, None]
+    return dict(zip(tables, units, strict=True))
 
 
 def _current(tables: Tree, lazy: Tree, rows: Tensor | slice) -> Tree:
@@ -136,7 +138,7 @@ def _current(tables: Tree, lazy: Tree, rows: Tensor | slice) -> Tree:
     stamp, (weight, *origins) = lazy["stamp"][rows], (x[rows] for x in tables.values())
     current = {}
     for name, probes in lazy["probes"].items():
-        first, *rest = (x * probe[stamp, :1] for x, probe in zip(origins, probes, strict=True))
+        first, *rest = (x * probe[stamp][:, None] for x, probe in zip(origins, probes, strict=True))
         current[name] = sum(rest, first)
     return current | {"weight": weight + current["weight"]}
 

@@ -77,7 +77,9 @@ class Assembly:
         phases: tuple[Phase, ...]
         phases = *self._preparing(online, outputs, policy), *self._descending(online, run, lr)
         if self.lazy:
-            phases = (lazy_rows.LazyRows(phases, self.encoder.num_features),)
+            phases = (
+                lazy_rows.LazyRows(phases, self.encoder.num_features, self.problem.num_outputs),
+            )
         return source, GradientLearner(outputs, phases)
 
     def hyper(self, settings: list[Setting], seeds: int) -> Tree:

@@ -198,7 +198,7 @@ class Runs:
             program, flat, tables, runs_last=size <= _SMALL_RUN_BYTES and block % _LANES == 0
         )
         self._pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
-        return CompiledLoop(self._step, self._blocks[0], workers)
+        return CompiledLoop(self._step, self._blocks[0])
 
     def _arrange(
         self, program: Program, flat: list[Tensor], tables: list[int], runs_last: bool
@@ -247,9 +247,12 @@ def find_tables(program: Program, state: Tree, given: Tree) -> list[int]:
 
 def _block_size(runs: int, run_bytes: int, table_bytes: int, workers: int, waits: bool) -> int:
     """Equal blocks, a whole number for each worker. Small runs fill whole vector registers."""
-    largest = max(min(_BLOCK_BYTES // run_bytes, _TABLE_BYTES // (table_bytes + 1)), 1)
+    room = _BLOCK_BYTES if run_bytes <= _SMALL_RUN_BYTES else _BLOCK_BYTES // 8
+    largest = max(min(room // run_bytes, _TABLE_BYTES // (table_bytes + 1)), 1)
     if waits or table_bytes:  # Each run waits for the slowest, or keeps rows of its own in cache.
         largest = min(largest, (2 if waits else 4) * _LANES)
+    if largest < _LANES // 2:  # Too few to share a register, and one alone stays in the cache.
+        return 1
     rounds = math.ceil(runs / (workers * largest))
     size = math.ceil(runs / (workers * rounds))
     if run_bytes > _SMALL_RUN_BYTES or runs == 1 or largest < _LANES:

@@ -2,7 +2,6 @@
 
 import logging
 import operator
-import re
 import shutil
 import warnings
 from collections.abc import Iterator
@@ -36,6 +35,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torchtd.engine.failures import CannotCompile
 from torchtd.engine.native import toolchain
 from torchtd.engine.native.hoisting import hoisting
+from torchtd.engine.native.mending import as_function, mended
 from torchtd.engine.native.products import Products
 from torchtd.engine.native.rewriting import SHORT, simplify, stored
 from torchtd.engine.native.steering import steering
@@ -62,12 +62,11 @@ def build(step: BlockStep, graph: fx.GraphModule, inputs: list[Tensor], folder: 
     ):
         loop = _loop(step, simplify(graph, fakes[1:], bool(lanes)), fakes)
         try:
-            files = _compile(loop, fakes, mode)
+            is_function, files = _compile(loop, fakes, mode)
         except CppCompileError as error:
             cause = toolchain.first_error(error.output)
             raise CannotCompile(f"the C++ compiler failed ({cause})") from error
-        # Operators without a C entry point are listed in a JSON file, and need torch's loader.
-        if any(file.endswith("wrapper.json") for file in files):
+        if not is_function:  # It has an operator with no C entry point, so it needs torch's loader.
             package_aoti(str(folder / "loop.pt2"), files)
         else:
             shutil.copy(next(file for file in files if file.endswith(".so")), folder / "loop.so")
@@ -140,7 +139,8 @@ def _loop(step: BlockStep, graph: fx.GraphModule, inputs: list[Tensor]) -> fx.Gr
 
 
 def _compile(loop: fx.GraphModule, inputs: list[Tensor], mode: FakeTensorMode) -> Any:
-    """The files of the compiled code. Torch's usual way in would trace the step four more times."""
+    """Whether the compiled code is a plain function, and its files. Torch's usual way in would
+    trace the step four more times."""
     with (
         V.set_fake_mode(mode),
         V.set_aot_compilation(True),
@@ -154,26 +154,15 @@ def _compile(loop: fx.GraphModule, inputs: list[Tensor], mode: FakeTensorMode) -
             lowered.run(*inputs)
             wrapper, kernels = lowered.codegen_with_cpp_wrapper()
             others = V.extern_kernel_nodes and lowered.extern_node_serializer(V.extern_kernel_nodes)
-            return AotCodeCompiler.compile(
+            function = as_function(wrapper.value)
+            return bool(function), AotCodeCompiler.compile(
                 lowered,
-                wrapper.value,
+                function or wrapper.value,
                 mended(kernels.value),
                 others or None,
                 device_type="cpu",
                 additional_files=[],
             )
-
-
-def mended(kernels: str) -> str:
-    """Inductor's kernels, without two things that slow them.
-
-    Each sets a global flag, by which its own threads would report a division by zero. Ours would
-    contend for it, and without it the error is raised at once. And each calls the scalar form of a
-    transpose, where torch has a vectorised one.
-    """
-    kernels = re.sub(r"(?m)^.*inductor_cpu_integer_div_error\w*.*$", "", kernels)
-    square = r"transpose_mxn<float,static_cast<int64_t>\((\d+)\),static_cast<int64_t>\(\1\),false>"
-    return re.sub(square, r"at::vec::transpose_mxn<float,\1,\1>", kernels)
 
 
 def _options(scratch: str, in_lanes: bool, checked: bool) -> dict[str, Any]:

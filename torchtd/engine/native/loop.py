@@ -21,16 +21,13 @@ class CompiledLoop:
 
     Hyperparameters, seeds, the number of steps and the problem's tables are all inputs, so the
     code is reused when only they change.
-
-    Args:
-        copies: how many threads may run it at once.
     """
 
     concurrent = False
 
-    def __init__(self, step: BlockStep, flat: list[Tensor], copies: int) -> None:
+    def __init__(self, step: BlockStep, flat: list[Tensor]) -> None:
         toolchain.require_cpu_support()
-        self.step, self.copies = step, copies
+        self.step = step
         self.graph, self.constants = trace(step, flat)
         self.example = self._inputs(flat, 1)
         self.key: object = describe(step, self.graph, flat, self.constants)
@@ -50,7 +47,7 @@ class CompiledLoop:
     def load(self, folder: Path) -> None:
         self.concurrent = not (folder / "loop.pt2").exists()
         if self.concurrent:
-            self.run: Any = Library(folder / "loop.so", self.copies)
+            self.run: Any = Library(folder / "loop.so")
         else:
             loader = torch._C._aoti.AOTIModelPackageLoader
             self.run = loader(str(folder / "loop.pt2"), "model", False, 1, -1).run

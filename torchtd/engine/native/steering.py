@@ -13,6 +13,8 @@ import torch
 from torch._inductor import dependencies, ir
 from torch._inductor.codegen.cpp import TilingSelect
 
+from torchtd.engine.native.rewriting import FEW
+
 _usual_tiling = TilingSelect._select_tiling_indices
 _usual_order, _usual_view = ir.ComputedBuffer.get_fill_order, ir.View.create
 
@@ -36,9 +38,10 @@ def steering(lanes: int | None) -> Iterator[None]:
 
 
 def _worth_storing(box: Any, users: int, **_: Any) -> bool:
-    """Compute a shared value once. Masks are the exception, being slow to store."""
+    """Compute a shared value once. A mask is slow to store, unless it is very short."""
     computed = isinstance(box.data, ir.Pointwise | ir.Reduction)
-    return computed and users > 1 and box.num_reads() > 0 and box.get_dtype() != torch.bool
+    quick = box.get_dtype() != torch.bool or box.get_numel() < FEW
+    return computed and users > 1 and box.num_reads() > 0 and quick
 
 
 def _tiling(lanes: int | None, select: Any, bodies: Any, sizes: Any, width: int) -> list[int]:
