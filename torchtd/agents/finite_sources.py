@@ -156,6 +156,9 @@ class SweepTrace(Trace):
     def advance(self, state: Tree, batch: Transition, loss: Loss) -> tuple[Any, Tree]:
         return self, state
 
+    def present(self, name: str, output: Tensor) -> Tensor:
+        return output
+
     def __call__(self, name: str, output: Tensor) -> Tensor:
         by_state = self.kernels.get(name, self.kernels["value"]) @ output[self.first_rows]
         return self.sweep.share * by_state[self.sweep.state]

@@ -81,6 +81,9 @@ class _Traces:
         self.asked.append(name)
         return output
 
+    def present(self, name: str, output: Tensor) -> Tensor:
+        return output
+
 
 def rehearse(loss: Loss, representation: Representation, rows: int, traced: bool) -> Rehearsal:
     """Changes `loss`."""

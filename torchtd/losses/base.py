@@ -29,6 +29,10 @@ class Eligibility(Protocol):
         That is z̃ ← γc⁻z̃ + M∇output. The rule multiplies by this step's ρ, giving the book's z.
         """
 
+    def present(self, name: str, output: Tensor) -> Tensor:
+        """`output` itself, with the gradient that was just taken of it for the trace. That saves
+        taking it again."""
+
 
 @dataclass(frozen=True)
 class Needs:

@@ -205,6 +205,8 @@ class StreamingTDRC(TDRC):
 
     def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
         t = self.terms(batch, eligibility)
+        if eligibility:
+            t = t._replace(v=eligibility.present("value", t.v), h=eligibility.present("aux", t.h))
         correction = t.z_h.detach() * (t.bootstrap - t.v) + times(t.h.detach(), t.weight) * t.v
         return correction - t.delta * t.z_v + self.aux_loss(t)
 

@@ -66,16 +66,17 @@ class Trace:
 
     def advance(self, state: Tree, batch: Transition, loss: Loss) -> tuple["Traced", Tree]:
         """Add this step to the traces. Returns them, for the rule, and the next state."""
-        now, carried = {}, {}
+        now, carried, gradients = {}, {}, {}
         for name in loss.traced:
             cut = cuts.uncorrected if name == "behavior_aux" else self.cut
             increment = _linearise(loss, name, batch)
+            gradients[name] = increment["z"]
             if batch.weight is not None:
                 increment = tree_map(partial(per_row, batch.weight), increment)
             now[name], carried[name] = accumulate(
                 state[name], increment, batch, cut(self.lam, batch), loss.target.action_values
             )
-        return Traced(self.lam, loss, now), carried
+        return Traced(self.lam, loss, now, gradients), carried
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ class Traced:
     lam: Scalar
     loss: Loss
     traces: Tree
+    gradients: Tree
 
     def __call__(self, name: str, output: Tensor) -> Tensor:
         trace = self.traces[name]
@@ -92,6 +94,10 @@ class Traced:
         if self.loss.traces_as_made:
             product = product - product.detach()
         return product + trace["offset"] if "offset" in trace else product
+
+    def present(self, name: str, output: Tensor) -> Tensor:
+        product = _dot(self.gradients[name], _weights(self.loss, name))
+        return output.detach() + (product - product.detach())
 
     def of_values(self, batch: Transition) -> dict[str, Tensor]:
         """The book's z for each weight of the values, with this step's ratio in it."""

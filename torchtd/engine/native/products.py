@@ -45,11 +45,13 @@ class Products:
         turn = _storage(b) in self.inputs and rows >= FEW
         forms = {False: (a, b), True: (b.mT, a.mT)}
         costs = {
-            turned: self._cost(left, right) + 2 * rows * columns * (turned != turn)
+            turned: self._cost(left, right) + 1.25 * rows * columns * (turned != turn)
             for turned, (left, right) in forms.items()
             if a.dtype == torch.float32 and _stays_in_cache(right)
         }
         if not costs or min(costs.values()) > _FREE + rows * columns * a.shape[-1] / _SAVED:
+            if a.shape[:-2] == (1,):  # Inductor would write its own loop for a batch of vectors.
+                return (a[0] @ b[0])[None]
             # BLAS is several times faster at a wide result.
             return (b.mT @ a.mT).mT if columns < FEW <= rows else NotImplemented
         turned = min(costs, key=costs.__getitem__)

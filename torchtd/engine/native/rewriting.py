@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch._functorch.compile_utils import fx_graph_cse
 from torch._inductor.inductor_prims import force_stride_order
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -22,7 +21,11 @@ def simplify(module: fx.GraphModule, inputs: list[Tensor], in_lanes: bool) -> fx
 
     def product(a: Tensor, b: Tensor) -> Any:
         """Short products fuse with their neighbours, which beats a call to BLAS."""
-        if in_lanes or 1 in (*a.shape[-2:], b.shape[-1]):
+        (rows, inner), columns = a.shape[-2:], b.shape[-1]
+        # A long sum down the columns of a matrix would skip through memory.
+        strided = b.stride(-2) != 1 if rows == 1 else a.stride(-1) != 1
+        long = strided and min(inner, rows * columns) > SHORT
+        if in_lanes or (1 in (rows, inner, columns) and not long):
             return (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(-2)
         return NotImplemented
 
@@ -38,13 +41,45 @@ def simplify(module: fx.GraphModule, inputs: list[Tensor], in_lanes: bool) -> fx
         rewrites |= {aten.stack.default: _stack, aten.cat.default: _cat}
     module = make_fx(torch.func.functionalize(module), rewrites, tracing_mode="fake")(*inputs)
     module.graph.eliminate_dead_code()
-    graph = fx_graph_cse(module.graph)
+    graph = module.graph
+    _share(graph)
     for node in graph.nodes:  # Later rewrites may lay a tensor out so that it has no such view.
         if node.target in (aten.view.default, aten._unsafe_view.default):
             node.target = aten.reshape.default
     if in_lanes:
         _isolate_lookups(graph)
     return fx.GraphModule(module, graph)
+
+
+def _share(graph: fx.Graph) -> None:
+    """Compute each value once. Views count as the same if they show the same numbers in the same
+    shape, however they were reached, and a copy that keeps its layout is no copy."""
+    known: dict[object, fx.Node] = {}
+    bases: dict[fx.Node, fx.Node] = {}
+    for node in list(graph.nodes):
+        x, source = node.meta.get("val"), next(iter(node.all_input_nodes), None)
+        old: Any = source and source.meta.get("val")
+        if node.target is aten.sub.Tensor and node.args == (source, source) and not node.kwargs:
+            # As in x − x.detach(), which is written for its gradient. That has been taken.
+            node.target, node.args = aten.full.default, (list(old.shape), 0)
+            node.kwargs, source = {"dtype": old.dtype, "device": old.device}, None
+        key: object = node.target, repr(node.args), repr(node.kwargs)
+        if source and isinstance(x, Tensor) and isinstance(old, Tensor):
+            if node.target is aten.clone.default and _layout(x) == _layout(old):
+                known[key] = source
+            elif torch._C._is_alias_of(x, old):
+                bases[node] = bases.get(source, source)
+                key = bases[node], _layout(x)
+        if node.op == "call_function" and known.setdefault(key, node) is not node:
+            node.replace_all_uses_with(known[key])
+        elif isinstance(x, Tensor):
+            known[node, _layout(x)] = node
+    graph.eliminate_dead_code()
+
+
+def _layout(x: Any) -> object:
+    strides = tuple(stride for stride, size in zip(x.stride(), x.shape, strict=True) if size > 1)
+    return x.dtype, x.shape, strides, x.storage_offset()
 
 
 def stored(x: Tensor) -> Tensor:

@@ -12,10 +12,13 @@ from unittest.mock import patch
 import torch
 from torch._inductor import dependencies, ir
 from torch._inductor.codegen.cpp import TilingSelect
+from torch._inductor.virtualized import V
 
-from torchtd.engine.native.rewriting import FEW
+from torchtd.engine.native.rewriting import FEW, SHORT
 
+_LARGE, _CHEAP = 2**15, 30
 _usual_tiling = TilingSelect._select_tiling_indices
+_usual_loops = ir.ComputedBuffer.simplify_and_reorder
 _usual_order, _usual_view = ir.ComputedBuffer.get_fill_order, ir.View.create
 
 
@@ -31,6 +34,8 @@ def steering(lanes: int | None) -> Iterator[None]:
             (ir.ComputedBuffer, "get_fill_order", lambda buffer: _fill_order(lanes, buffer)),
             (ir.View, "create", staticmethod(_view)),
         ]
+    else:
+        overrides.append((ir.ComputedBuffer, "simplify_and_reorder", _loops))
     with ExitStack() as stack:
         for override in overrides:
             stack.enter_context(patch.object(*override))
@@ -40,6 +45,8 @@ def steering(lanes: int | None) -> Iterator[None]:
 def _worth_storing(box: Any, users: int, **_: Any) -> bool:
     """Compute a shared value once. A mask is slow to store, unless it is very short."""
     computed = isinstance(box.data, ir.Pointwise | ir.Reduction)
+    if computed and box.get_numel() >= _LARGE and isinstance(box.data, ir.Pointwise):
+        return box.data.inner_fn_opcount().num_ops > _CHEAP  # Memory is slower than arithmetic.
     quick = box.get_dtype() != torch.bool or box.get_numel() < FEW
     return computed and users > 1 and box.num_reads() > 0 and quick
 
@@ -59,6 +66,20 @@ def _tiling(lanes: int | None, select: Any, bodies: Any, sizes: Any, width: int)
     if summed:
         axes = axes[-1:]  # Transposing a matrix costs more than multiplying by it.
     return [] if not lengths or any(lengths[axis] < width for axis in axes) else list(axes)
+
+
+def _loops(buffer: Any, *args: Any, **kwargs: Any) -> Any:
+    """A matrix keeps a loop for each axis. Merged into one, they could not fuse with those of an
+    outer product, and its update would pass through memory several times."""
+    size = buffer.get_size()
+    if not isinstance(buffer.data, ir.Pointwise) or not size or size[-1] % SHORT:
+        return _usual_loops(buffer, *args, **kwargs)
+
+    def unmerged(_: Any, sizes: Any, __: Any) -> Any:
+        return sizes, list, list
+
+    with patch.object(V.graph.sizevars, "_simplify_loops", unmerged):
+        return _usual_loops(buffer, *args, **kwargs)
 
 
 def _fill_order(lanes: int, buffer: Any) -> list[int]:
