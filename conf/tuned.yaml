@@ -8,7 +8,8 @@
 #   net, optim: the built-in option that the part is, or derives from
 #   deep: the network is neither linear, an averager nor the spiral
 #
-# `set` may also give three values that are not keys:
+# `set` may give eval.max_steps too, where that is null. It may also give three values that
+# are not keys:
 #   points: how many evaluation points a run gets
 #   steps_per_episode: a guess, by which engine=auto judges a budget in episodes
 #   lr_per_norm: optim.lr is this over the largest x·x and the largest ρ

@@ -43,6 +43,7 @@ CHECKED = [
     (algo, problem)
     for algo, problem in pairs()
     if "env=gym" not in PROBLEMS[problem]
+    and problem != "minatar"  # It would take longer than all the others together.
     and algo not in COUNTEREXAMPLES.get(problem, ())
     and (algo, problem) not in UNBOUNDED_EMPHASIS
 ]

@@ -8,7 +8,7 @@ from torchtd.building.problems import BUILT, environment, make_problem, spaces_o
 from torchtd.building.representation import Representation
 from torchtd.building.rules import Rule, takes_indices
 from torchtd.building.suitability import check_suitable
-from torchtd.config.files import GROUPS, option_keys, with_new_keys
+from torchtd.config.files import GROUPS, option_keys, target_of, with_new_keys
 from torchtd.config.flat import Config
 from torchtd.config.grid import batches, grid
 from torchtd.config.schema import Setting, trainer_keys
@@ -50,7 +50,7 @@ def resolve(config: Config, stored: Config | None = None) -> Config:
     spare, given = config.get("spare", ()), config.get("given") or ()
     config = {key: value for key, value in config.items() if key != "spare"}
     config = checked(with_targets(config | {"given": [x for x in given if config.get(x) != AUTO]}))
-    config = without_strays(_with_budget(config), spare, stored or {})
+    config = without_strays(_with_own_network(_with_budget(config)), spare, stored or {})
     config = _with_table_or_network(with_part_defaults(config, "env", {}), stored)
     config = checked(with_new_keys(config))
     if stored:
@@ -72,6 +72,8 @@ def resolve(config: Config, stored: Config | None = None) -> Config:
     config = _with_defaults(config, _from_the_features(config, tuned))
     config = _with_batched(config, stored)
 
+    if config["eval.max_steps"] is None and "eval.max_steps" not in config["given"]:
+        config["eval.max_steps"] = tuned[0].get("eval.max_steps")
     if config["eval_every"] == AUTO:
         config["eval_every"] = math.ceil((config["steps"] or 1) / tuned[0]["points"])
     steps = config["steps"] or config["episodes"] * tuned[0]["steps_per_episode"]
@@ -143,6 +145,16 @@ def _with_batched(config: Config, stored: Config | None) -> Config:
     if not isinstance(environment(first), Task):  # An MDP is a table, built once.
         batched = [key for key in batched if not key.startswith("env.")]
     return config | {"batched": stored["batched"] if stored else batched}
+
+
+def _with_own_network(config: Config) -> Config:
+    """A task's `network` replaces the `mlp` that an algorithm or `net=auto` would give it."""
+    maker = choices.part("env", target_of(config, "env"), config["env.name"]).maker
+    own = maker.network if isinstance(maker, type) and issubclass(maker, Task) else "mlp"
+    if own == "mlp" or config["net.name"] not in (AUTO, "mlp") or "net.name" in config["given"]:
+        return config
+    kept = {k: x for k, x in config.items() if not k.startswith("net.") or k in config["given"]}
+    return kept | {"net.name": own}
 
 
 def _with_table_or_network(config: Config, stored: Config | None) -> Config:

@@ -36,6 +36,12 @@ class Placed(Task):
         state = self._call(self.task.reset, uniform[: self.reset_draws].to(self.like.dtype))
         return self._packed(state, self.task.reset)
 
+    def restart(self, state: Any, uniform: Tensor) -> Any:
+        if type(self.task).restart is Task.restart:
+            return self.reset(uniform)
+        restart, draws = self.task.restart, uniform[: self.reset_draws].to(self.like.dtype)
+        return self._packed(self._call(restart, self._unpacked(state), draws), restart)
+
     def step(self, state: Any, action: Tensor, uniform: Tensor) -> tuple[Any, Tensor, Tensor]:
         step, draws = self.task.step, uniform[: self.step_draws].to(self.like.dtype)
         result = self._call(step, self._unpacked(state), action, draws)

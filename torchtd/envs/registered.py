@@ -48,10 +48,11 @@ class FiniteEnv(gym.Env[Any, Any]):
 
 
 class TaskEnv(gym.Env[Any, Any]):
-    """A task in tensors, one step at a time."""
+    """A task in tensors, one step at a time. A reset with a seed forgets all earlier episodes."""
 
     def __init__(self, make: Callable[..., Task], **options: Any) -> None:
         self.task = make(**options)
+        self.state: Any = None
         spaces = self.task.spaces
         low, high = (bound.astype(np.float32) for bound in (spaces.low, spaces.high))
         if not self.task.bounded:
@@ -61,7 +62,9 @@ class TaskEnv(gym.Env[Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self.state = self.task.reset(self._draw(self.task.reset_draws))
+        noise = self._draw(self.task.reset_draws)
+        afresh = seed is not None or self.state is None
+        self.state = self.task.reset(noise) if afresh else self.task.restart(self.state, noise)
         return self._observe(), {}
 
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:

@@ -58,12 +58,24 @@ class Task:
     """Whether an episode can end by itself. If not, the task is a continuing one."""
     bounded = True
     """Whether observations stay within the bounds of `spaces`."""
+    network = "mlp"
+    """The option of `net` that it gets from `net=auto`, and in place of an algorithm's `mlp`.
+
+    It is read from the class. A `net` that the user gives always wins.
+    """
     defaults: Defaults = ()
     """The sizes and step sizes that suit it, where they differ from those of any task."""
 
     def reset(self, uniform: Tensor) -> Any:
         """An episode's first state."""
         raise NotImplementedError
+
+    def restart(self, state: Any, uniform: Tensor) -> Any:
+        """The first state of the episode that follows one whose last state was `state`.
+
+        Define it if something outlasts an episode. It is given as many draws as `reset`.
+        """
+        return self.reset(uniform)
 
     def step(self, state: Any, action: Tensor, uniform: Tensor) -> tuple[Any, Tensor, Tensor]:
         """The next state, the reward, and whether the episode terminated."""

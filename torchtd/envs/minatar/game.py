@@ -110,14 +110,15 @@ def columns() -> Tensor:
 
 def cell(row: Tensor | int, column: Tensor) -> Tensor:
     """The plane that marks one cell of the grid."""
-    return _cell_numbers() == SIDE * row + column
+    return numbers(SIDE * SIDE).view(SIDE, SIDE) == SIDE * row + column
 
 
 def cells(row: Tensor, column: Tensor) -> Tensor:
-    """The plane that marks the cell of each slot, unless that is off the grid."""
-    number = torch.where(on_grid(column), SIDE * row + column, -1)
-    return (_cell_numbers() == number[:, None, None]).any(0)
+    """The plane that marks the cell of each slot, unless that is off the grid.
 
-
-def _cell_numbers() -> Tensor:
-    return numbers(SIDE * SIDE).view(SIDE, SIDE)
+    Each row is tallied in one integer, with three bits to a column, which is far quicker than
+    comparing each cell with each slot. So at most seven slots may share a cell.
+    """
+    marks = on_grid(column).int().bitwise_left_shift(3 * column.clamp(0, LAST))
+    tallies = torch.where(rows() == row, marks, 0).sum(1, keepdim=True, dtype=torch.int32)
+    return (tallies.bitwise_right_shift(3 * columns()) & 0b111) != 0

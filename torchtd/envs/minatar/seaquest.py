@@ -236,9 +236,8 @@ def _queued[Queue: (Things, Divers, Enemies)](queue: Queue, new: Queue, joins: T
     """The queue with `new` at its front, if that joins it."""
     front = numbers(len(queue.row)) == 0
     pairs = zip(queue, new, strict=True)
-    return queue._make(
-        torch.where(joins, torch.where(front, x, old.roll(1)), old) for old, x in pairs
-    )
+    fields = (torch.where(joins, torch.where(front, x, old.roll(1)), old) for old, x in pairs)
+    return type(queue)(*fields)
 
 
 def _touches(boat: Things, row: Tensor, before: Tensor, after: Tensor) -> Tensor:

@@ -30,9 +30,11 @@ class State(NamedTuple):
     cannon: Tensor
     """Its column."""
     aliens: Tensor
-    direction: Tensor
+    """A plane of 0s and 1s, as are the shots and the bombs."""
     shots: Tensor
     bombs: Tensor
+    direction: Tensor
+    """That of all the aliens."""
     march_interval: Tensor
     march_timer: Tensor
     shot_timer: Tensor

@@ -1,5 +1,6 @@
 """A MinAtar game as a task: its action set, its sticky actions and its frames."""
 
+from functools import reduce
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor
 from torchtd.envs.minatar.asterix import Asterix
 from torchtd.envs.minatar.breakout import Breakout
 from torchtd.envs.minatar.freeway import EPISODE_STEPS, Freeway
-from torchtd.envs.minatar.game import ALL_ACTIONS, NOTHING, SIDE, Game, whole
+from torchtd.envs.minatar.game import ALL_ACTIONS, NOTHING, SIDE, Game, numbers, whole
 from torchtd.envs.minatar.seaquest import Seaquest
 from torchtd.envs.minatar.space_invaders import SpaceInvaders
 from torchtd.envs.task import Spaces, Task
@@ -43,6 +44,7 @@ class MinAtar(Task):
 
     network = "conv"
     defaults = (
+        # The decay that suits the classic tasks would end long before these runs do.
         {"when": {"net": "conv"}, "set": {"optim.decay_steps": 0, "optim.decay_to": 0}},
         {"when": {"env.time_limit": [None, 0]}, "set": {"eval.max_steps": EPISODE_STEPS}},
     )
@@ -75,7 +77,10 @@ class MinAtar(Task):
         return State(game, action), reward, ended
 
     def observe(self, state: State) -> Tensor:
-        return torch.stack(self.game.show(state.game), -1).to(torch.uint8)
+        """The planes meet as the bits of one integer, since compiled code stacks flags slowly."""
+        planes = self.game.show(state.game)
+        bits = reduce(torch.add, (plane.int() * 2**channel for channel, plane in enumerate(planes)))
+        return (bits[..., None].bitwise_right_shift(numbers(len(planes))) & 1).to(torch.uint8)
 
     def _meant_by(self, choice: Tensor) -> Tensor:
         """The action at this position of the action set."""
