@@ -23,9 +23,10 @@ stability: .venv/.dev
 bench: .venv/.bench
 	$(BIN)/python benchmarks/run.py
 
-gpu: .venv/.dev .venv/.bench
-	$(BIN)/pytest -q -m cuda
-	$(BIN)/python benchmarks/run.py gpu
+# This installs nothing. It takes the torch, JAX and pytest that PYTHON already has.
+gpu:
+	$(PYTHON) -m pytest -q -m cuda tests/test_gpu.py
+	PYTHONPATH="$(CURDIR):$$PYTHONPATH" $(PYTHON) benchmarks/run.py gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,6 @@
-"""The rivals: three studies by hand in JAX, each a jitted loop, vmapped over runs on all cores.
+"""The rivals: four studies by hand in JAX, each a jitted loop, vmapped over runs on all cores.
 
-    jax_rivals.py baird|tiles|deep RUNS STEPS
+    jax_rivals.py baird|tiles|deep|stream RUNS STEPS [gpu] [KEY=NUMBER ...]
 
 Prints the steps per second, summed over runs and after compiling, and a figure of learning.
 Two things favour JAX. Random numbers come from a cheap hash, and a CPU takes the runs in blocks of
@@ -84,16 +84,17 @@ def pole(state, action):
     return state, (jnp.abs(state[0]) > 2.4) | (jnp.abs(state[2]) > np.radians(12))
 
 
-def deep(seed, steps, slots=10_000):
-    """QRC on CartPole: 64-64, Adam, a batch of 32 every step. Gives the mean episode length."""
-    sizes, optimizer = {"first": (4, 64), "second": (64, 64), "q": (64, 2)}, optax.adam(1e-3)
-    net = {"h": jnp.zeros((64, 2))}
+def deep(seed, steps, width=64, depth=2, batch_size=32, slots=10_000):
+    """QRC on CartPole, with Adam and one batch every step. Gives the mean episode length."""
+    trunk = {f"layer {i}": (width if i else 4, width) for i in range(depth)}
+    sizes, optimizer = trunk | {"q": (width, 2)}, optax.adam(1e-3)
+    net = {"h": jnp.zeros((width, 2))}
     for i, (name, size) in enumerate(sizes.items()):
-        key, bound = jax.random.key(3 * seed + i), size[0] ** -0.5
+        key, bound = jax.random.key(len(sizes) * seed + i), size[0] ** -0.5
         net[name] = jax.random.uniform(key, size, minval=-bound, maxval=bound), jnp.zeros(size[1])
 
     def forward(net, x):
-        for name in ("first", "second"):
+        for name in trunk:
             x = jnp.maximum(x @ net[name][0] + net[name][1], 0)
         return x @ net["q"][0] + net["q"][1], x
 
@@ -109,28 +110,125 @@ def deep(seed, steps, slots=10_000):
 
     def update(step, carry):
         net, moments, state, memory, ended = carry
-        u = bits(seed, 64 * step + jnp.arange(38)) / 2**16
-        action = jnp.where(u[32] < 0.1, u[33] < 0.5, forward(net, state)[0].argmax())
+        u = bits(seed, 1024 * step + jnp.arange(batch_size + 6)) / 2**16
+        action = jnp.where(u[0] < 0.1, u[1] < 0.5, forward(net, state)[0].argmax())
         reached, over = pole(state, action)
         row = jnp.hstack([state, reached, action, jnp.where(over, 0, 0.99)])
         memory = memory.at[step % slots].set(row)
-        batch = memory[(u[:32] * jnp.minimum(step + 1, slots)).astype(jnp.int32)]
+        batch = memory[(u[6:] * jnp.minimum(step + 1, slots)).astype(jnp.int32)]
         change, moments = optimizer.update(jax.grad(surrogate)(net, batch), moments)
-        state = jnp.where(over, (u[34:] - 0.5) / 10, reached)
+        state = jnp.where(over, (u[2:6] - 0.5) / 10, reached)
         return optax.apply_updates(net, change), moments, state, memory, ended + over
 
     first = net, optimizer.init(net), jnp.zeros(4), jnp.zeros((slots, 10)), 0
     return steps / jnp.maximum(fori_loop(0, steps, update, first)[-1], 1)
 
 
+WALL = np.isin(np.arange(10), (1, 2, 3))[:, None] * np.ones((10, 10), np.float32)
+
+
+def serve(side):
+    """Breakout at its start, after docs/minatar_rules.md. The ball comes from the left if `side`
+    is 0, and else from the right."""
+    ball = {"row": 3, "column": 9 * side, "down": 1, "right": 1 - 2 * side, "ploughing": False}
+    return ball | {"trail": 30 + 9 * side, "paddle": 4, "bricks": WALL}
+
+
+def play(game, action):
+    """The next state, the reward, and whether the ball was missed."""
+    paddle = jnp.clip(game["paddle"] + jnp.array([0, -1, 1])[action], 0, 9)
+    column = jnp.clip(game["column"] + game["right"], 0, 9)
+    right = jnp.where(column == game["column"], -game["right"], game["right"])
+    row = game["row"] + game["down"]
+    brick = game["bricks"][row.clip(0), column] > 0
+    breaks = brick & ~game["ploughing"]
+    square = (row == 9) & (paddle == game["column"])
+    glancing = (row == 9) & ~square & (paddle == column)
+    returns = (row < 0) | breaks | square | glancing
+    bricks = game["bricks"].at[row.clip(0), column].add(-1.0 * breaks)
+    after = {
+        "row": jnp.where(returns, game["row"], row),
+        "column": column,
+        "down": jnp.where(returns, -game["down"], game["down"]),
+        "right": jnp.where(glancing, -right, right),
+        "ploughing": brick,
+        "trail": 10 * game["row"] + game["column"],
+        "paddle": paddle,
+        "bricks": jnp.where((row == 9) & ~bricks.any(), WALL, bricks),
+    }
+    return after, 1.0 * breaks, (row == 9) & ~returns
+
+
+def frame(game):
+    cells = 90 + game["paddle"], 10 * game["row"] + game["column"], game["trail"]
+    dots = (np.arange(100).reshape(10, 10) == cell for cell in cells)
+    return jnp.stack([*dots, game["bricks"]], -1)
+
+
+def stream(seed, steps):
+    """QRC(λ) on Breakout: two conv nets with layer norm, traces and SGD. Gives the mean return."""
+
+    def network(key):
+        sizes = [(36, 16), (1024, 128), (128, 3)]
+        draws = (jax.random.uniform(jax.random.fold_in(key, n), (n, m)) for n, m in sizes)
+        return [((2 * w - 1) * len(w) ** -0.5, jnp.zeros(w.shape[1])) for w in draws]
+
+    def outputs(net, x):
+        x = jnp.concatenate([x[i : i + 8, j : j + 8] for i, j in np.ndindex(3, 3)], -1)
+        for w, b in net[:-1]:
+            x = jax.nn.leaky_relu(jax.nn.standardize((x @ w + b).ravel(), epsilon=1e-5))
+        return x @ net[-1][0] + net[-1][1]
+
+    def update(step, carry):
+        nets, (trace_q, trace_h, z), game, held, x, moments, (paid, ended) = carry
+        u = bits(seed, 4 * step + jnp.arange(4))
+        q, pull_back = jax.vjp(partial(outputs, x=x), nets["q"])
+        action = jnp.where(u[0] < 0.1 * 2**16, 3 * u[1] >> 16, q.argmax()).astype(jnp.int32)
+        held = jnp.where(u[2] < 0.1 * 2**16, held, action)
+        game, reward, over = play(game, held)
+        game = jax.tree.map(partial(jnp.where, over), serve((u[3] & 1).astype(jnp.int32)), game)
+        seen = frame(game)
+        moments += (jnp.stack([seen, seen]) - moments) / (step + 2)  # A cell is its own square.
+        onward = (seen - moments[0]) * jax.lax.rsqrt(moments[1] - moments[0] ** 2 + 1e-8)
+
+        (slope_q,) = pull_back(jax.nn.one_hot(action, 3))
+        h, slope_h = jax.value_and_grad(lambda net: outputs(net, x)[action])(nets["h"])
+        ahead, slope_ahead = jax.value_and_grad(
+            lambda net: jnp.where(over, 0, 0.99) * outputs(net, onward).max()
+        )(nets["q"])
+        delta, z = reward + ahead - q[action], z + h
+        trace_q, trace_h = jax.tree.map(jnp.add, (trace_q, trace_h), (slope_q, slope_h))
+        nets = {
+            "q": jax.tree.map(
+                lambda w, e, now, later: w + 1e-4 * (delta * e + (z - h) * now - z * later),
+                *(nets["q"], trace_q, slope_q, slope_ahead),
+            ),
+            "h": jax.tree.map(
+                lambda w, e, now: w + 1e-5 * (delta * e - h * now - w), nets["h"], trace_h, slope_h
+            ),
+        }
+        decay = jnp.where(over | (action != q.argmax()), 0, 0.99 * 0.8)
+        traces = jax.tree.map(lambda e: decay * e, (trace_q, trace_h, z))
+        return nets, traces, game, held, onward, moments, (paid + reward, ended + over)
+
+    nets = {name: network(jax.random.key(2 * seed + i)) for i, name in enumerate("qh")}
+    traces = *jax.tree.map(jnp.zeros_like, (nets["q"], nets["h"])), 0.0
+    blank = jnp.zeros((10, 10, 4))
+    first = nets, traces, serve(0), 0, blank, jnp.stack([blank, blank + 1]), (0.0, 0)
+    paid, ended = fori_loop(0, steps, update, first, unroll=2)[-1]
+    return paid / ended
+
+
+STUDIES = {"baird": (baird, 32), "tiles": (tiles, 16), "deep": (deep, 4), "stream": (stream, 1)}
+
 if __name__ == "__main__":
-    study, block = {"baird": (baird, 32), "tiles": (tiles, 16), "deep": (deep, 4)}[sys.argv[1]]
-    runs, steps = map(int, sys.argv[2:4])
-    if sys.argv[4:] == ["gpu"] and jax.default_backend() != "gpu":
+    (study, block), (runs, steps) = STUDIES[sys.argv[1]], map(int, sys.argv[2:4])
+    sizes = {key: int(x) for key, _, x in (word.partition("=") for word in sys.argv[4:]) if x}
+    if "gpu" in sys.argv and jax.default_backend() != "gpu":
         raise SystemExit("JAX finds no GPU: install its CUDA build.")
     seeds = np.arange(runs, dtype=np.uint32).reshape(np.gcd(runs, jax.device_count()), -1)
     block = block if jax.default_backend() == "cpu" else runs
-    in_blocks = partial(jax.lax.map, lambda seed: study(seed, steps), batch_size=block)
+    in_blocks = partial(jax.lax.map, lambda seed: study(seed, steps, **sizes), batch_size=block)
     compiled = jax.pmap(in_blocks).lower(seeds).compile()
     began = time.perf_counter()
     figure = float(np.mean(compiled(seeds)))

@@ -1,7 +1,8 @@
 """Speed and memory of torchtd's commands, beside their rivals: `run.py [NAME ...]`.
 
 Rates are the extra steps of a long command over a short one, divided by its extra time, so
-they include metrics and logging but not start-up or compiling. Linux only.
+they include metrics and logging but not start-up or compiling.
+Each is the median of three timings. Linux only.
 """
 
 import json
@@ -11,10 +12,13 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 HERE = Path(__file__).parent
 DEEP = "algo=qrc env=cartpole +preset=yardstick"
+STREAM = "algo=qrc_lambda env=minatar env.game=breakout algo.epsilon=0.1 eval.episodes=0"
+TIMINGS = 3
 
 
 class Command(NamedTuple):
@@ -49,11 +53,16 @@ def train(words, **environment):
 
 
 def rate(words, runs, steps):
-    """Steps per second over all runs, and the long command."""
+    """Steps per second over all runs, and a long command."""
     words += f" num_seeds={runs} engine=compiled"
     short = min(train(f"{words} steps=1").seconds for _ in range(3))  # The first may compile.
-    long = train(f"{words} steps={steps}")
-    return runs * steps / (long.seconds - short), long
+    longs = [train(f"{words} steps={steps}") for _ in range(TIMINGS)]
+    return runs * steps / (median(x.seconds for x in longs) - short), longs[0]
+
+
+def loop_seconds(words, steps):
+    """The time of one run's step in the compiled loop alone, on one core."""
+    return script("loop.py", steps, *words.split())[0]
 
 
 def script(name, *arguments):
@@ -62,24 +71,38 @@ def script(name, *arguments):
 
 
 def race(study, words, runs, steps, metric, has_learned, *rival_options):
-    """Ours beside JAX. Both must have learned, by the final RMSVE or the mean episode length.
+    """Ours beside JAX. Both must have learned, by the final RMSVE or by their mean episode.
     The rivals play no greedy episodes, so ours do not either."""
     ours, long = rate(words, runs, steps)
-    figure = long.summary["settings"][0]["final" if metric == "rmsve" else "average"][metric][
-        "mean"
-    ]
-    theirs, their_figure = script("jax_rivals.py", study, runs, steps, *rival_options)
+    (setting,) = long.summary["settings"]
+    figure = setting["final" if metric == "rmsve" else "average"][metric]["mean"]
+    rivals = (script("jax_rivals.py", study, runs, steps, *rival_options) for _ in range(TIMINGS))
+    theirs, their_figure = map(median, zip(*rivals, strict=True))
     print(
-        f"{study}, {runs:,} runs: {ours:,.0f} steps/s, JAX {theirs:,.0f}, {ours / theirs:.2f}×. "
-        f"{metric} {figure:.3g}, JAX {their_figure:.3g}"
+        f"{' '.join([study, *rival_options])}, {runs:,} runs: {ours:,.0f} steps/s, JAX "
+        f"{theirs:,.0f}, {ours / theirs:.2f}×. {metric} {figure:.3g}, JAX {their_figure:.3g}",
+        flush=True,
     )
     if not (has_learned(figure) and has_learned(their_figure)):
         raise SystemExit(f"{study}: one side did not learn")
     return ours
 
 
+def race_deep(runs, steps, *options, words="", least=50):
+    """Random play lasts 22 steps."""
+    words = f"{DEEP} eval.episodes=0 {words}"
+    return race("deep", words, runs, steps, "episode_length", lambda x: x > least, *options)
+
+
+def race_stream(runs, steps, *options, words=""):
+    """Random play scores 0.4."""
+    words = f"{STREAM} {words}"
+    race("stream", words, runs, steps, "episode_return", lambda x: x > 0.6, *options)
+
+
 def baird():
-    race("baird", "algo=tdc env=baird", 1024, 1_000_000, "rmsve", lambda error: error < 2.5)
+    for runs in (256, 1024, 16_384):
+        race("baird", "algo=tdc env=baird", runs, 2**30 // runs, "rmsve", lambda x: x < 2.5)
 
 
 def tiles():
@@ -88,22 +111,55 @@ def tiles():
 
 
 def deep():
-    race(
-        "deep", f"{DEEP} eval.episodes=0", 32, 15_000, "episode_length", lambda length: length > 50
-    )
+    race_deep(32, 12_000)
+
+
+def sizes():
+    for runs, steps, width, depth, batch in (
+        (100, 10_000, 32, 2, 32),
+        (8, 8000, 128, 3, 16),
+        (4, 3000, 256, 2, 128),
+        (2, 3000, 512, 2, 32),
+    ):
+        words = f"net.hidden=[{','.join([str(width)] * depth)}] algo.batch_size={batch}"
+        options = f"width={width}", f"depth={depth}", f"batch_size={batch}"
+        race_deep(runs, steps, *options, words=words, least=25)
+
+
+def stream():
+    race_stream(2, 30_000)
 
 
 def one_run():
-    ours = race(
-        "deep", f"{DEEP} eval.episodes=0", 1, 150_000, "episode_length", lambda length: length > 50
-    )
+    ours = race_deep(1, 150_000)
     (theirs,) = script("sb3_cartpole.py")
     print(f"  Stable-Baselines3's DQN: {theirs:,.0f} steps/s, {ours / theirs:.0f}×")
-    ours, long = rate("algo=tdc env=baird", 1, 20_000_000)
+    ours, long = rate("algo=tdc env=baird", 1, 50_000_000)
     theirs, error = script("numpy_baird.py")
     if not max(error, long.summary["settings"][0]["final"]["rmsve"]["mean"]) < 5:  # From 5.3.
         raise SystemExit("baird, one run: one side did not learn")
     print(f"baird, one run: {ours:,.0f} steps/s, NumPy {theirs:,.0f}, {ours / theirs:.0f}×")
+
+
+def large_table():
+    one, *others = (
+        loop_seconds(f"algo={algo} env=acrobot num_seeds=16", 20_000)
+        for algo in ("q_learning", "retrace_q", "mc_control")
+    )
+    print(
+        f"98,304 tile weights: {1e6 * one:.2f} µs a step. "
+        f"Traces take {others[0] / one:.0f}× that, and Monte Carlo {others[1] / one:.0f}×"
+    )
+
+
+def sweep():
+    seconds = loop_seconds("algo=td env=random_walk_1000 updates=expected", 500)
+    print(f"An expected sweep over 1,000 states: {1e3 * seconds:.2f} ms")
+
+
+def evaluation():
+    played, unplayed = (rate(f"{DEEP} {x}", 32, 12_000)[0] for x in ("", "eval.episodes=0"))
+    print(f"Greedy evaluation: {1 - played / unplayed:.0%} of the deep study")
 
 
 def gpu():
@@ -113,15 +169,8 @@ def gpu():
         print("No GPU: skipped.")
         return
     print(torch.cuda.get_device_name())
-    race(
-        "deep",
-        f"{DEEP} eval.episodes=0 device=cuda",
-        4096,
-        15_000,
-        "episode_length",
-        lambda x: x > 50,
-        "gpu",
-    )
+    race_deep(4096, 15_000, "gpu", words="device=cuda")
+    race_stream(30, 30_000, "gpu", words="device=cuda")
 
 
 def own_loop():
@@ -183,7 +232,7 @@ def large_mdp():
 
 
 def replay():
-    words = "algo=dqn env=gym env.id=MinAtar/Breakout-v1 steps=10 eval.episodes=0 engine=eager"
+    words = "algo=dqn env=minatar steps=10 eval.episodes=0 engine=eager"
     small, large = (train(f"{words} algo.replay={slots}") for slots in (1000, 1_001_000))
     used, observations = large.peak_bytes - small.peak_bytes, 400 * 1e6
     print(f"Replay of a million frames, with its scalars: {used / observations:.2f}× the frames")
@@ -197,7 +246,7 @@ def logs():
         print(f"Evaluating {shape} steps: {seconds:.1f} s, {peak / 1e9:.2f} GB")
 
 
-RACES = baird, tiles, deep, one_run, gym, own_loop
+RACES = deep, one_run, sizes, stream, tiles, baird, large_table, sweep, evaluation, gym, own_loop
 BENCHMARKS = {f.__name__: f for f in (*RACES, start, scale, large_mdp, replay, logs, gpu)}
 
 if __name__ == "__main__":

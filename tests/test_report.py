@@ -2,6 +2,8 @@
 
 import csv
 import json
+import subprocess
+import sys
 
 import numpy as np
 import polars as pl
@@ -209,3 +211,10 @@ def test_a_prediction_without_a_model_has_no_best_setting(train, report):
         (r["method"], r["best setting"], r["score"]) for r in rows(report(result.path) / "best.csv")
     ]
     assert table == [(f"td optim.lr={lr}", "", "average start_value") for lr in (0.001, 0.01)]
+
+
+def test_a_report_does_not_import_torch(train, tmp_path):
+    code = "import sys; from torchtd import report; report.main(sys.argv[1:]); "
+    code += "sys.exit('torch' in sys.modules)"
+    folder, out = train("steps=2 num_seeds=2").path, f"out={tmp_path / 'report'}"
+    subprocess.run([sys.executable, "-c", code, folder, out], check=True, capture_output=True)

@@ -11,7 +11,7 @@ from torchtd.config.files import options
 from torchtd.defaults.resolving import resolve
 from torchtd.errors import InputError
 from torchtd.experiment.job import train
-from torchtd.studies import reporting, reproduction
+from torchtd.studies import pool, reproduction
 from torchtd.studies.study import read_study
 
 ROOT = Path(__file__).parents[1]
@@ -20,8 +20,7 @@ ROOT = Path(__file__).parents[1]
 @pytest.fixture
 def reproduce(tmp_path, monkeypatch):
     """In this process; test_launchers.py tests the pool."""
-    for module in (reproduction, reporting):
-        monkeypatch.setattr(module, "train_all", lambda jobs, out: [*map(train, jobs.values())])
+    monkeypatch.setattr(pool, "train_all", lambda jobs, out: [*map(train, jobs.values())])
 
     def run(name, words=""):
         command.main([str(name), *words.split(), f"out={tmp_path / 'study'}"])

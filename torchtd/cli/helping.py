@@ -74,6 +74,8 @@ def _meaning(part: Part, key: str) -> str:
     """What a docstring of the part, or of a parent, says under `Args:`."""
     owners = getattr(part.maker, "__mro__", [part.maker])
     for text in (x.__doc__ or "" for owner in owners for x in (owner, owner.__init__)):
-        if found := re.search(rf"(?m)^( +){key}(?: \((?:[^()]|\n)*?\))?:\s(.*(?:\n\1 +\S.*)*)", text):
+        if found := re.search(
+            rf"(?m)^( +){key}(?: \((?:[^()]|\n)*?\))?:\s(.*(?:\n\1 +\S.*)*)", text
+        ):
             return " ".join(found[2].split())
     return ""

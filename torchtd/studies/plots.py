@@ -86,6 +86,7 @@ def save(figure: Figure, stem: Path) -> None:
         for kind in ("png", "pdf"):
             draw = partial(figure.savefig, format=kind, dpi=200)
             write_atomically(stem.with_suffix(f".{kind}"), draw)
+            figure.set_layout_engine(None)  # Laying it out takes longer than drawing it.
 
 
 def learning_curves(comparisons: list[Comparison]) -> Figure:

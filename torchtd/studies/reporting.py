@@ -5,14 +5,12 @@ from operator import methodcaller
 from pathlib import Path
 
 from torchtd import tables
-from torchtd.building.fingerprints import with_digests
 from torchtd.errors import InputError
 from torchtd.store.files import folder_name, write_atomically
 from torchtd.store.folder import RunFolder
 from torchtd.store.sameness import DIGESTS
 from torchtd.studies import plots, tabulation
 from torchtd.studies.comparison import Comparison, Entry
-from torchtd.studies.pool import train_all
 from torchtd.studies.stored import Result
 
 FRESH = ".fresh"
@@ -43,6 +41,10 @@ def claim(out: Path, owner: str) -> None:
 def rerun(comparisons: list[Comparison], out: Path) -> None:
     """Train each method's best setting again, on seeds that had no part in choosing it. Methods
     that had no choice run too, so that all stay paired."""
+    # These import torch, which takes longer than all the rest of a report.
+    from torchtd.building.fingerprints import with_digests
+    from torchtd.studies import pool
+
     jobs = {}
     for c in (c for c in comparisons if any(map(c.was_tuned, c.methods))):
         first = 1 + max(int(e.seeds[-1]) for entries in c.methods.values() for e in entries)
@@ -58,7 +60,8 @@ def rerun(comparisons: list[Comparison], out: Path) -> None:
                 config["block_runs"] = result.summary["block_runs"]
             name = folder_name(c.name(method), repr(config | {"out": None, "workers": None}))
             jobs[c, method] = config | {"out": str(out / FRESH / name), "spare": config["given"]}
-    train_all({f"{c.name(method)}, fresh seeds": job for (c, method), job in jobs.items()}, out)
+    named = {f"{c.name(method)}, fresh seeds": job for (c, method), job in jobs.items()}
+    pool.train_all(named, out)
     for (c, method), job in jobs.items():
         c.fresh[method] = Entry(c.chosen[method].params, [(Result(job["out"]), 0)])
 

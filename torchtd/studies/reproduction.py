@@ -14,9 +14,8 @@ from torchtd.defaults.resolving import keys_taken, resolve
 from torchtd.errors import InputError, unknown
 from torchtd.naming import locate
 from torchtd.store.files import folder_name
-from torchtd.studies import grouping, plots, reporting, tabulation
+from torchtd.studies import grouping, plots, pool, reporting, tabulation
 from torchtd.studies.comparison import SCORES, Comparison, full_name
-from torchtd.studies.pool import train_all
 from torchtd.studies.stored import Result
 from torchtd.studies.study import Study
 from torchtd.tables import Precise, aligned
@@ -30,7 +29,7 @@ def reproduce(study: Study, out: Path, overrides: list[str]) -> str:
     draw = _drawing(study)
     jobs = configs(study, out, overrides)
     reporting.claim(out, "study")
-    train_all({full_name(*key): config for key, config in jobs.items()}, out)
+    pool.train_all({full_name(*key): config for key, config in jobs.items()}, out)
     comparisons = []
     for problem, panel in study.problems.items():
         methods: grouping.Methods = {}

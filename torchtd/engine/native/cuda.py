@@ -64,6 +64,6 @@ def _gpu_toolchain() -> list[str]:
 def capture(work: Callable[[], None]) -> Callable[[], None]:
     """A function that launches all the kernels of `work` at once. Capturing runs none."""
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with torch.cuda.graph(graph, stream=torch.cuda.Stream()):  # No other graph shares it.
         work()
     return graph.replay

@@ -67,7 +67,7 @@ def _share(graph: fx.Graph) -> None:
         if source and isinstance(x, Tensor) and isinstance(old, Tensor):
             if node.target is aten.clone.default and _layout(x) == _layout(old):
                 known[key] = source
-            elif torch._C._is_alias_of(x, old):
+            elif x.untyped_storage() is old.untyped_storage():
                 bases[node] = bases.get(source, source)
                 key = bases[node], _layout(x)
         if node.op == "call_function" and known.setdefault(key, node) is not node:
