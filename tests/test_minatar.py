@@ -21,6 +21,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import torchtd
 from torchtd.agents.source import Moment
 from torchtd.agents.worlds import Simulated
+from torchtd.building.arguments import config_of
 from torchtd.defaults.resolving import resolve
 from torchtd.engine import Engine
 from torchtd.envs.minatar import MinAtar
@@ -284,6 +285,10 @@ def test_replay_keeps_a_byte_a_cell_and_resuming_is_exact(train, population):
 def test_the_network_is_conv_unless_another_is_called_for(words, expected):
     config = resolve(composed(f"env=minatar {words}"))
     assert {key: config[key] for key in expected} == expected
+
+
+def test_a_task_that_is_given_as_an_object_gets_its_network_too():
+    assert resolve(config_of({"algo": "dqn", "env": MinAtar("freeway")}))["net.name"] == "conv"
 
 
 def test_an_unknown_game_gets_a_suggestion():

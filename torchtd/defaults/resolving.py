@@ -26,6 +26,7 @@ from torchtd.defaults.tuned import tuned_for
 from torchtd.envs.task import Task
 from torchtd.errors import InputError
 from torchtd.keys import AUTO, MAX_COUNT
+from torchtd.naming import code_of
 from torchtd.nets.deep import looks_channels_first
 from torchtd.store.sameness import MAY_DIFFER
 
@@ -149,7 +150,7 @@ def _with_batched(config: Config, stored: Config | None) -> Config:
 
 def _with_own_network(config: Config) -> Config:
     """A task's `network` replaces the `mlp` that an algorithm or `net=auto` would give it."""
-    maker = choices.part("env", target_of(config, "env"), config["env.name"]).maker
+    maker = code_of(choices.part("env", target_of(config, "env"), config["env.name"]).maker)
     own = maker.network if isinstance(maker, type) and issubclass(maker, Task) else "mlp"
     if own == "mlp" or config["net.name"] not in (AUTO, "mlp") or "net.name" in config["given"]:
         return config

@@ -32,11 +32,13 @@ class State(NamedTuple):
 
 
 class MinAtar(Task):
-    """A small arcade game. It shows frames of 0s and 1s, `[row, column, channel]`, in bytes.
+    """One of five small arcade games.
 
-    The defaults are those of the ids `MinAtar/…-v1`.
+    It shows frames of 0s and 1s, `[row, column, channel]`, in bytes. The defaults are those of
+    the ids `MinAtar/…-v1`.
 
     Args:
+        game: asterix, breakout, freeway, seaquest or space_invaders.
         sticky_prob: the probability that the last action is repeated, whatever the agent chooses.
         ramping: whether Asterix, Seaquest and Space Invaders get harder as an episode goes on.
         minimal_actions: offer only the actions that the game distinguishes, and not all six.
