@@ -1,18 +1,27 @@
 import itertools
 import json
 import logging
+import pickle
 import time
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+import hydra
 import numpy as np
 import pytest
 import torch
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import settings
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from torchtd import train as command
-from torchtd.config.composing import compose_training
+from torchtd.cli import hydra_app
+from torchtd.config import composing
+from torchtd.config.composing import TRAINING, compose_training
+from torchtd.config.files import GROUPS
 from torchtd.config.grid import grid
 from torchtd.defaults.resolving import resolve
 from torchtd.experiment.population import Population
@@ -74,6 +83,35 @@ def train(tmp_path):
         return Result(Path(out))
 
     return run
+
+
+@cache
+def _with_groups(picks):
+    with hydra.initialize_config_dir(str(TRAINING.parent)):
+        return pickle.dumps(hydra.compose(TRAINING.stem, list(picks)))
+
+
+@pytest.fixture(autouse=True)
+def _quick_composing(request, monkeypatch):
+    """Hydra takes as long to compose a config as a small job takes to train. So each choice of
+    groups is composed once. The tests of the command itself, and any error, go the usual way."""
+
+    def quick(file, overrides):
+        picks = [x for x in overrides if x.lstrip("+").partition("=")[0] in (*GROUPS, "preset")]
+        with suppress(Exception):
+            assert file == TRAINING
+            config = pickle.loads(_with_groups(tuple(picks)))
+            values = OverridesParser.create().parse_overrides(
+                [x for x in overrides if x not in picks]
+            )
+            ConfigLoaderImpl._apply_overrides_to_config(values, config)
+            return composing.plain(config)
+        return usual(file, overrides)
+
+    usual = composing.compose
+    if request.module.__name__ not in ("test_command", "test_limits"):
+        for module in (composing, hydra_app):
+            monkeypatch.setattr(module, "compose", quick)
 
 
 @pytest.fixture(autouse=True)

@@ -114,7 +114,7 @@ def test_a_budget_in_episodes_stops_each_run_at_its_own_step(train):
         "algo=sarsa env=mountain_car num_seeds=3 algo.explore_steps=40 eval.episodes=0",
         "algo=dqn env=cartpole net.hidden=[8] num_seeds=3 algo.n=2 algo.replay=20 "
         "algo.learning_starts=5 algo.target_every=7 algo.explore_steps=40 eval.max_steps=20",
-        "algo=q_learning env=maze num_seeds=3 episodes=3",
+        "algo=q_learning env=maze num_seeds=3 episodes=3 env.time_limit=20",
         "algo=td env=boyan net=custom net._target_=networks.Inverting optim.lr=1e-4",
         # Here part of the state is the same in every run.
         "algo=greedy_gq env=baird num_seeds=4",
@@ -194,3 +194,21 @@ def test_leaves_that_trade_places_in_the_compiled_loop_both_survive():
     assert native.engine.compiled
     torch.testing.assert_close(native.read(), eager.read())
     assert torch.equal(native.read("a"), state["b"])
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "algo=qrc env=cartpole net.hidden=[40,24] algo.batch_size=20 algo.learning_starts=2",
+        pytest.param("algo=qrc_lambda env=minatar", marks=pytest.mark.long),
+        pytest.param("algo=dqn env=minatar algo.learning_starts=2", marks=pytest.mark.long),
+        pytest.param("algo=mc_control env=acrobot env.time_limit=9", marks=pytest.mark.long),
+    ],
+)
+def test_compiled_is_eager_in_float32_whose_products_go_to_another_library(train, words):
+    words += " optim=sgd optim.lr=0.001 steps=20 eval.episodes=0 num_seeds=2"
+    native, eager = (train(f"{words} engine={x}") for x in ("compiled", "eager"))
+    first = train(f"{words} optim.lr=0").weights[0]
+    moves = ({k: x - first[k] for k, x in each.weights[0].items()} for each in (native, eager))
+    torch.testing.assert_close(*moves, rtol=1e-2, atol=2e-6)
+    assert native.final("weight_norm")[0, 0] != native.metrics["weight_norm"][0, 0, 0]

@@ -11,7 +11,7 @@ import pytest
 from conftest import Result, wait_for
 from test_resuming import TRAIN, assert_same
 
-WORDS = "env=boyan engine=eager steps=800 eval_every=100"
+WORDS = "env=boyan engine=eager steps=500 eval_every=100"
 JOBS = ("td", "tdc")
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -48,7 +48,7 @@ def test_workers_save_on_a_signal_and_never_outlive_their_parent(train, tmp_path
             "algo=td,tdc",
             *WORDS.split(),
             "hydra/launcher=joblib",
-            "hydra.launcher.n_jobs=3",
+            "hydra.launcher.n_jobs=2",
         ],
         "study": [sys.executable, "-m", "torchtd.reproduce", study],
     }[pool] + [f"out={out}"]

@@ -73,11 +73,6 @@ def test_an_optimizer_that_cannot_be_traced_runs_eagerly_and_says_so(train, capl
     assert "own_parts.py, line" in caplog.text
 
 
-def test_radam_compiles_with_clipping_and_weight_decay():
-    optim = {"name": "radam", "clip_norm": 0.3, "weight_decay": 0.1, "decoupled_weight_decay": True}
-    assert torchtd.check(algo="td", env="boyan", optim=optim) is None
-
-
 @pytest.mark.parametrize("streams", [1, 3])
 def test_obgd_bounds_its_step_by_the_errors_and_the_traces(streams):
     rng, lam, lr, kappa = np.random.default_rng(0), 0.8, 0.08, 2

@@ -160,8 +160,10 @@ def test_the_checker_passes_sound_parts(part, caplog):
     assert "Traced steps are the eager ones." in caplog.text
 
 
-def test_a_rule_with_state_compiles(caplog):
-    command.main(["algo=td", "env=random_walk", "algo.rule=own_parts.Annealed", "--check"])
+def test_a_rule_with_state_compiles_under_radam_with_clipping_and_weight_decay(caplog):
+    words = "algo=td env=boyan algo.rule=own_parts.Annealed optim=radam optim.clip_norm=0.3"
+    words += " optim.weight_decay=0.1 optim.decoupled_weight_decay=true --check"
+    command.main(words.split())
     assert "So are compiled steps." in caplog.text
 
 
@@ -180,7 +182,17 @@ BUILT_IN = [
 ]
 
 
-@pytest.mark.parametrize("words", BUILT_IN)
+QUICK = ("algo=true_online_td ", "algo=lstd ", "algo=qrc_lambda ", "env=puddle_world", "optim=obgd")
+"""The others take three minutes together."""
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        pytest.param(x, marks=[] if any(q in x for q in QUICK) else pytest.mark.long)
+        for x in BUILT_IN
+    ],
+)
 def test_the_checker_passes_every_built_in(words, caplog):
     command.main([*words.split(), "engine=eager", "--check"])
     assert "Traced steps are the eager ones." in caplog.text

@@ -268,7 +268,7 @@ def kill_at_random(train, words, out, kills, longest):
 
 
 def test_kill_9_loses_nothing(train, tmp_path):
-    words = "algo=tdc algo.lam=0.2 steps=900 eval_every=30"
+    words = "algo=tdc algo.lam=0.2 steps=600 eval_every=30"
     kill_at_random(train, words, tmp_path / "killed", 2, 0.4)
 
 

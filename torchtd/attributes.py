@@ -24,7 +24,7 @@ def assignments(kind: Any) -> dict[str, list[tuple[Any, int]]]:
     found: dict[str, list[tuple[Any, int]]] = {}
     for name, method in inspect.getmembers(kind, inspect.isfunction):
         method = inspect.unwrap(method)
-        if name in ("__init__", "__setstate__") or method.__module__.startswith("torch."):
+        if name in ("__init__", "__setstate__") or str(method.__module__).startswith("torch."):
             continue
         for step, after in pairwise(_instructions(method)):
             stores_key = step.opname == "LOAD_CONST" and after.opname in ("STORE_SUBSCR", "COPY")

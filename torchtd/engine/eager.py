@@ -20,6 +20,9 @@ class EagerLoop:
 
     def __call__(self, flat: list[Tensor], count: int) -> list[Tensor]:
         program, carried = self.step.program, self.step.num_state
+        step = self._one_by_one
+        if self.batched:
+            step = self._alone if len(flat[0]) == 1 else self.step
         while count > 0:
             state, given = self.step.trees(flat)
             seeds, first = given["seed"], state["step"]
@@ -32,10 +35,17 @@ class EagerLoop:
                 if program.running and not self.step.running(flat):
                     return flat
                 noise = {purpose: draws[:, i] for purpose, draws in drawn.items()}
-                new = self.step(flat, noise) if self.batched else self._one_by_one(flat, noise)
+                new = step(flat, noise)
                 flat = [*map(commit, flat, new), *flat[carried:]]
             count -= ahead
         return flat
+
+    def _alone(self, flat: list[Tensor], noise: Noise) -> list[Tensor | Write]:
+        """A batch of one is quicker without vmap."""
+        new = self.step.one([x[0] for x in flat], tree_map(lambda draws: draws[:, 0], noise))
+        return [
+            Write(x.rows[None], x.values[None]) if isinstance(x, Write) else x[None] for x in new
+        ]
 
     def _one_by_one(self, flat: list[Tensor], noise: Noise) -> list[Tensor | Write]:
         state, given = self.step.trees(flat)
