@@ -57,13 +57,13 @@ def rate(words):
 
 def row(algo):
     narrow, wide = problems(algo)
-    cells = [(narrow, 1), (narrow, 100), (narrow, 10_000), (wide, 100)]
+    cells = [(narrow, 1), (narrow, 100), (wide, 100)]
     rates = [rate(f"algo={algo} {words} num_seeds={runs} device=cpu") for words, runs in cells]
     return f"| `{algo}` | {' | '.join(rates)} |"
 
 
 if __name__ == "__main__":
-    print("| `algo` | 1 run | 100 | 10,000 | 100, wide |\n|---|---|---|---|---|")
+    print("| `algo` | 1 run | 100 | 100, wide |\n|---|---|---|---|")
     context = multiprocessing.get_context("spawn")
     with context.Pool(available_cores(), tune_process, maxtasksperchild=4) as pool:
         for line in pool.imap(row, sys.argv[1:] or options("algo")):

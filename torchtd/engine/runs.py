@@ -247,7 +247,8 @@ def find_tables(program: Program, state: Tree, given: Tree) -> list[int]:
 
 def _block_size(runs: int, run_bytes: int, table_bytes: int, workers: int, waits: bool) -> int:
     """Equal blocks, a whole number for each worker. Small runs fill whole vector registers."""
-    room = _BLOCK_BYTES if run_bytes <= _SMALL_RUN_BYTES else _BLOCK_BYTES // 8
+    # A large run with tables needs the cache for their rows.
+    room = _BLOCK_BYTES // 8 if table_bytes and run_bytes > _SMALL_RUN_BYTES else _BLOCK_BYTES
     largest = max(min(room // run_bytes, _TABLE_BYTES // (table_bytes + 1)), 1)
     if waits or table_bytes:  # Each run waits for the slowest, or keeps rows of its own in cache.
         largest = min(largest, (2 if waits else 4) * _LANES)
