@@ -17,6 +17,15 @@ def too_wide(obs_shape, num_outputs):
     return nn.Linear(*obs_shape, num_outputs + 2)
 
 
+class Nested(nn.Module):
+    def __init__(self, obs_shape, num_outputs):
+        super().__init__()
+        self.inner = nn.Linear(*obs_shape, num_outputs)
+
+    def forward(self, obs):
+        return self.inner(obs)
+
+
 class Branching(nn.Linear):
     def __init__(self, obs_shape, num_outputs):
         super().__init__(*obs_shape, num_outputs)

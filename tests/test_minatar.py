@@ -304,3 +304,9 @@ def test_in_gymnasium_only_a_seed_forgets_the_last_action():
     for seed, column in ((None, 4), (0, 5)):
         env.reset(seed=seed)
         assert env.step(0)[0][9, column, 0] == 1
+
+
+@pytest.mark.parametrize("algo", ["true_online_sarsa", "wis_gtd"])
+def test_a_linear_method_gets_a_linear_network(train, algo):
+    result = train(f"algo={algo} env=minatar steps=2 eval.episodes=0")
+    assert result.weights[0]["weight"].shape[-1] == 400

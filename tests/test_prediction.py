@@ -172,3 +172,9 @@ def test_a_custom_linear_network_measures_as_the_builtin_one(train):
     builtin = train(f"{words} eval_every=3").metrics
     for name in ("rmsve", "rmspbe", "rmsbe", "rmstde"):
         assert_allclose(own[name], builtin[name], atol=1e-9)
+
+
+def test_expected_updates_take_a_network_whatever_its_layers_are_called(train):
+    words = "algo=td env=random_walk updates=expected steps=30 optim.lr=0.3"
+    errors = train(f"{words} net=custom net._target_=networks.Nested").metrics["rmsve"][0, 0]
+    assert errors[-1] < errors[0] / 2

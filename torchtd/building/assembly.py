@@ -125,7 +125,8 @@ class Assembly:
         )
         self.lazy = (
             self.disjoint
-            and spreads
+            and (self.traced or algo.episodic)
+            and len(example) == 1
             and loss.stands_by("semi_gradient")
             and loss.semi_gradient
             and optimizers.is_plain_sgd(self.setting)

@@ -33,14 +33,15 @@ class Usage:
         require_range("initial", self.initial, 1e-30)
 
     def initial_state(self, batch: Transition) -> Tree:
-        if batch.obs.dim() != 2 or len(batch.obs) != 1:
+        if batch.obs.dim() < 2 or len(batch.obs) != 1:
             raise ValueError("Usage needs one stream of feature vectors: obs of shape [1, d]")
         # With κ = 0, u is a count, and float32 stops counting at 2²⁴.
-        return {"u": torch.zeros_like(batch.obs[0]).double() + self.initial, "y": 0 * batch.obs[0]}
+        zeros = torch.zeros_like(batch.obs.flatten())
+        return {"u": zeros.double() + self.initial, "y": zeros}
 
     def advance(self, state: Tree, batch: Transition, lam: Scalar) -> tuple[Tensor, Tree]:
         """This step's step sizes, `[d]`, and the next state."""
-        used, rho = batch.obs[0].square(), cuts.importance(1.0, batch)
+        used, rho = batch.obs.flatten().square(), cuts.importance(1.0, batch)
         keep = 1 - self.kappa * used
         y = lam * keep * state["y"]
         if batch.first is not None:

@@ -13,7 +13,7 @@ class ByState(nn.Module):
     def __init__(self, network: nn.Module, features: Tensor) -> None:
         super().__init__()
         shared = {name: vars(network)[name] for name in ("_parameters", "_buffers", "_modules")}
-        vars(self).update(shared, inner=(network, features), training=network.training)
+        vars(self).update(shared, _by_state=(network, features), training=network.training)
 
     def forward(self, states: Tensor) -> Tensor:
         network, features = self._inner()
@@ -27,6 +27,6 @@ class ByState(nn.Module):
         return lambda states: tuple(x[states] for x in both(features))
 
     def _inner(self) -> tuple[Any, Tensor]:
-        network, features = vars(self)["inner"]
+        network, features = vars(self)["_by_state"]
         network.training = self.training
         return network, features

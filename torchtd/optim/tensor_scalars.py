@@ -41,12 +41,22 @@ def _scaled(scalar: Scalar | None, x: Tensor, onto: Tensor) -> Tensor:
     return (scalar.to(x.dtype) if isinstance(scalar, Tensor) else scalar) * x
 
 
+def _divided(x: Tensor, divisor: Any, **options: Any) -> Tensor:
+    """Division is slow, so one that all of a weight's entries share is done once."""
+    shared = isinstance(divisor, Tensor) and x.dim() > divisor.dim() == 0
+    if shared and x.dtype == torch.float32 and not options:
+        return x * (1 / divisor).to(x.dtype)
+    return x.div(divisor, **options)
+
+
 def _maximum(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
     return a.maximum(b) if out is None else out.copy_(a.maximum(b))
 
 
 _REWRITES: dict[Any, Callable[..., Tensor]] = {
     Tensor.item: lambda x: x.double() if x.is_floating_point() else x,
+    Tensor.div: _divided,
+    Tensor.__truediv__: _divided,
     Tensor.add: lambda x, y, alpha=None: x + _scaled(alpha, y, x),
     Tensor.add_: lambda x, y, alpha=None: x.add_(_scaled(alpha, y, x)),
     Tensor.sub: lambda x, y, alpha=None: x - _scaled(alpha, y, x),

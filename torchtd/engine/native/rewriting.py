@@ -32,7 +32,6 @@ def simplify(module: fx.GraphModule, inputs: list[Tensor], in_lanes: bool) -> fx
     rewrites: dict[Any, Any] = {
         aten.bmm.default: product,
         aten.mm.default: product,
-        aten.div.Tensor: _divide,
         aten.cumprod.default: _cumprod,
         aten.gather.default: _gather,
         aten.scatter_add.default: _scatter_add,
@@ -99,13 +98,6 @@ def _isolate_lookups(graph: fx.Graph) -> None:
                 kept = graph.call_function(stored, (node,))
             varying.add(kept)
             node.replace_all_uses_with(kept, users.__contains__)
-
-
-def _divide(x: Tensor, divisor: Any) -> Any:
-    """Division is slow, so one that many numbers share is done once."""
-    if not isinstance(divisor, Tensor) or not x.dtype == divisor.dtype == torch.float32:
-        return NotImplemented
-    return x * divisor.reciprocal() if x.numel() > SHORT * divisor.numel() else NotImplemented
 
 
 def _cumprod(x: Tensor, dim: int) -> Any:
