@@ -26,11 +26,13 @@ block_runs: null          # the runs that one call of compiled code steps; by de
 out: null                 # the run folder; by default a new one under runs/
 checkpoint_seconds: 60
 
-eval:                     # of the greedy policy, in control
-  episodes: 10            # fresh ones at each point
+eval:
+  episodes: 10            # of the greedy policy in control, fresh ones at each point
   final_episodes: null    # at the last point; by default they fill a fifth of the budget, up to 20,000 steps
   against: policy         # rmsve is against the target policy's action values, or the optimal ones
   max_steps: null         # the cap on each; by default the time limit, or 1,000
+  rollout_seconds: 10     # in prediction without a model, the most processor time to spend on finding
+                          # true values for rmsve; 0 for none
 
 divergence:               # a run has diverged if, at its end, it is not finite or past one of these:
   weight_factor: 1.0e+6   # its weights' norm over the largest of their first, the true values and the rewards
@@ -45,6 +47,7 @@ algo:
   n: 1                    # the steps of an n-step return
   episodic: false         # apply each episode's update at its end; with lam 1, Monte Carlo
   differential: false     # measure rewards from their learned average
+  centering: false        # the same with γ < 1 (reward centering). Results add the average back
   reward_lr_ratio: auto   # that average's step size over optim.lr
   # Which way to move
   rule: semi_gradient     # a built-in rule's name (see --help), or package.Class
@@ -57,6 +60,7 @@ algo:
   rho_clip: null          # an upper bound on ρ
   emphasis: false
   emphasis_beta: null     # the follow-on trace's decay, if not γ
+  emphasis_steps: 0       # build the follow-on trace from only this many earlier steps; 0 for all
   interest: null          # a number per state, or package.function of a batch of observations
   # Less variance
   average: false          # report the mean of the weights (Polyak-Ruppert)
@@ -77,6 +81,9 @@ algo:
   batch_size: 32
   learning_starts: 0
   target_every: 0         # the steps between copies to a target network; 0 for none
+  target_rate: null       # or a soft one, which moves this share of the way to the weights each update
+  ridge: 0                # κ: each update also takes optim.lr × κ × w off the weights of the values
+  heads: 1                # how many sets of values the network gives, for rule=iterated
   double: false           # double Q: the trained network chooses, the target network values
   normalize: false        # standardise observations and scale rewards by running statistics
 

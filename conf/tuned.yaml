@@ -44,8 +44,10 @@
     algo.replay: 50000
     algo.batch_size: 32
     algo.learning_starts: 500
-    algo.target_every: 250
+    algo.target_every: 0
     algo.normalize: false
+- when: {algo.target_rate: null}
+  set: {algo.target_every: 250}
 - when: {updates: expected}
   set: {dtype: float64, steps: 1000}
 - when: {algo.n: 1, algo.replay: 0}

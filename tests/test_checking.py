@@ -12,7 +12,7 @@ import pytest
 import torch
 from torch import nn
 
-from torchtd.agents import descending
+from torchtd.agents import trailing
 from torchtd.agents.finite_sources import Sampled
 from torchtd.agents.replay import Replay
 from torchtd.agents.worlds import External, Simulated
@@ -104,7 +104,7 @@ def no_stopping(usual, self, *args):
 FAULTS = {
     "update": (DQN, PureOptimizer, "step", longer_step),
     "replay": (DQN, Replay, "sample", no_replayed_reward),
-    "target copy": (f"{DQN} algo.target_every=100000", descending, "choose", no_target_copy),
+    "target copy": (f"{DQN} algo.target_every=100000", trailing, "choose", no_target_copy),
     "termination": (SARSA, Simulated, "step", no_termination),
     "time limit": (SARSA, Simulated, "step", no_truncation),
     "Gymnasium's termination": (FROZEN_LAKE, External, "step", no_termination),

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 from torchtd.agents.source import Moment, Values
-from torchtd.agents.worlds import Sight, World
+from torchtd.agents.worlds import Outcome, Sight, Simulated, World
 from torchtd.functional import Scalar
 from torchtd.policies import masked, restricted, sample
-from torchtd.transition import Transition
+from torchtd.transition import Successor, Transition
 from torchtd.trees import Tree
 
 type ActingPolicy = Callable[[Tensor, Tensor, Tensor | None], Tensor]
@@ -29,6 +30,8 @@ class Acting:
         encode: from raw observations to those that the learner is given.
         needs: which of `next_action` and `next_policy` the loss reads.
         interest: a function of a batch of raw observations, for emphasis.
+        second: what to draw a second time, for the residual gradient: the `outcome` of the action,
+            or the `action` as well.
     """
 
     world: World
@@ -38,10 +41,12 @@ class Acting:
     gamma: Scalar
     needs: tuple[str, ...] = ()
     interest: Callable[[Tensor], Tensor] | None = None
+    second: Literal["outcome", "action"] | None = None
 
     @property
     def draws(self) -> dict[str, int]:
-        return self.world.draws | {"action": 1}
+        second = {"second": 2 + self.world.draws["env"]} if self.second else {}
+        return self.world.draws | {"action": 1} | second
 
     def start(self, now: Moment, values: Values) -> Tree:
         sight, world = self.world.start(now)
@@ -64,11 +69,27 @@ class Acting:
         if self.world.truncates:
             after, policy = self._choose(outcome.reached, now, values)
 
-        fields = held | {
+        fields = held | self._ending(held, outcome, after, policy) | {"first": state["first"]}
+        second = self._second(state, now, values) if self.second else None
+
+        # An episode's return and length join the totals when it ends.
+        episode = state["episode"] + torch.stack([outcome.reward, torch.ones_like(outcome.reward)])
+        totals = {
+            "reward": state["totals"]["reward"] + outcome.reward,
+            "episodes": state["totals"]["episodes"] + torch.where(outcome.ended, episode, 0),
+            "largest_reward": state["totals"]["largest_reward"].maximum(outcome.reward.abs()),
+        }
+        batch = Transition(**_as_rows(fields), second=second)
+        first = outcome.ended.to(policy.dtype)
+        state = {"world": world, "choice": choice, "first": first, "totals": totals}
+        return batch, outcome.ended, state | {"episode": torch.where(outcome.ended, 0, episode)}
+
+    def _ending(self, held: Tree, outcome: Outcome, after: Tree, policy: Tensor) -> Tree:
+        """The fields of a `Successor`. `after` and `policy` are the choice and π in its state."""
+        fields = {
             "reward": outcome.reward,
             "discount": self.gamma * (~outcome.terminated).to(policy.dtype),
             "next_obs": after["obs"],
-            "first": state["first"],
         }
         if "action_mask" in after:
             fields["next_action_mask"] = after["action_mask"]
@@ -80,20 +101,22 @@ class Acting:
             fields["next_action"] = after["action"]
             if self.target:
                 fields["next_rho"] = after["target_prob"] / after["behavior_prob"]
+        return fields
 
-        # An episode's return and length join the totals when it ends.
-        episode = state["episode"] + torch.stack([outcome.reward, torch.ones_like(outcome.reward)])
-        totals = {
-            "reward": state["totals"]["reward"] + outcome.reward,
-            "episodes": state["totals"]["episodes"] + torch.where(outcome.ended, episode, 0),
-            "largest_reward": state["totals"]["largest_reward"].maximum(outcome.reward.abs()),
-        }
-        # The observations are a batch already. Left as they are, their values are computed once.
-        rows = {name: x if name.endswith("obs") else x[None] for name, x in fields.items()}
-        batch = Transition(**rows)
-        first = outcome.ended.to(policy.dtype)
-        state = {"world": world, "choice": choice, "first": first, "totals": totals}
-        return batch, outcome.ended, state | {"episode": torch.where(outcome.ended, 0, episode)}
+    def _second(self, state: Tree, now: Moment, values: Values) -> Successor:
+        assert isinstance(self.world, Simulated)
+        action, next_action, env = now.noise["second"].tensor_split([1, 2])
+
+        def drawing(**noise: Tensor) -> Moment:
+            return now._replace(noise=now.noise | noise)
+
+        held = state["choice"]
+        if self.second == "action":
+            sight = Sight(self.world.task.observe(state["world"]["at"]))
+            held = self._choose(sight, drawing(action=action), values)[0]
+        outcome = self.world.step(state["world"], held["action"], drawing(env=env))[0]
+        after, policy = self._choose(outcome.reached, drawing(action=next_action), values)
+        return Successor(**_as_rows(self._ending(held, outcome, after, policy)))
 
     def _choose(self, sight: Sight, now: Moment, values: Values) -> tuple[Tree, Tensor]:
         """An action with its observation and probabilities, and the whole target policy."""
@@ -110,6 +133,11 @@ class Acting:
         if self.interest:
             choice["interest"] = self.interest(raw[None]).reshape(()).to(b.dtype)
         return choice | {"behavior_prob": (taken * b).sum()}, pi
+
+
+def _as_rows(fields: Tree) -> Tree:
+    """The observations are a batch already. Left as they are, their values are computed once."""
+    return {name: x if name.endswith("obs") else x[None] for name, x in fields.items()}
 
 
 def ramp(start: Scalar, end: Scalar, steps: Scalar, step: Tensor) -> Tensor:

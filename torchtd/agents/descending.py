@@ -78,6 +78,20 @@ class Differentiate(Phase):
 
 
 @dataclass(frozen=True)
+class Ridge(Phase):
+    """Adds the gradient of ½κ‖w‖², over the weights of the values."""
+
+    kappa: Scalar
+
+    def __call__(self, update: Update) -> None:
+        weights = update.state["weights"]
+        update.gradients = {
+            name: g + self.kappa * weights[name] if name.startswith("value.") else g
+            for name, g in update.gradients.items()
+        }
+
+
+@dataclass(frozen=True)
 class AwaitEpisodeEnd(Phase):
     """Holds the weights still, and applies an episode's summed update at its end."""
 
@@ -144,20 +158,6 @@ class Optimize(Phase):
 
     def _trained(self, state: Tree) -> Tree:
         return {name: state["weights"][name] for names in self.optimizer.groups for name in names}
-
-
-@dataclass(frozen=True)
-class CopyTarget(Phase):
-    """Copies the weights into the target network, every so many steps."""
-
-    every: int
-
-    def __call__(self, update: Update) -> None:
-        weights, prefix = update.state["weights"], "target_network."
-        frozen = {name: w for name, w in weights.items() if name.startswith(prefix)}
-        present = {name: weights["value." + name.removeprefix(prefix)] for name in frozen}
-        due = (update.frames + update.num_envs) % self.every < update.num_envs
-        update.state["weights"] = weights | choose(due, present, frozen)
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,10 @@ class Sampled:
 
     Args:
         second: also draw an independent successor, for the residual gradient.
+        first: mark each episode's first step, even if the discount would show it.
     """
 
-    def __init__(self, chain: Chain, features: Tensor, second: bool) -> None:
+    def __init__(self, chain: Chain, features: Tensor, second: bool, first: bool = False) -> None:
         o, mdp = chain.outcomes, chain.mdp
         ends = o.terminal | o.truncated
         columns = {
@@ -36,7 +37,7 @@ class Sampled:
             "ended": ends,
         }
         self.features, self.episodic = features, bool(ends.any())
-        self.truncates = bool(o.truncated.any())
+        self.marks_first = bool(o.truncated.any()) or (first and self.episodic)
         self.outcomes = Categorical(o.state, chain.prob, columns, features)
         self.starts = start_states(mdp.start, features)
         self.interest = column(mdp.interest, features)
@@ -46,7 +47,7 @@ class Sampled:
         uniform = now.noise["reset"][0]
         at = self.starts.draw(torch.zeros_like(uniform), uniform)["state"]
         state = {"at": at, "obs": lookup(now.given.get("features", self.features), at)}
-        return state | ({"first": torch.ones_like(at)} if self.truncates else {})
+        return state | ({"first": torch.ones_like(at)} if self.marks_first else {})
 
     def step(self, state: Tree, now: Moment, values: Values) -> tuple[Transition, Tensor, Tree]:
         features = now.given.get("features", self.features)
@@ -62,11 +63,11 @@ class Sampled:
             *successor[:4],
             target_prob=drawn["target_prob"][None],
             interest=lookup(self.interest, state["at"])[None],
-            first=state["first"][None] if self.truncates else None,
+            first=state["first"][None] if self.marks_first else None,
             second=draw("second")[0] if self.draws["second"] else None,
         )
         ended, onward = drawn["ended"] > 0, {"at": drawn["state"], "obs": successor.next_obs[0]}
-        if self.truncates:
+        if self.marks_first:
             onward["first"] = torch.zeros_like(drawn["state"])
         if self.episodic:
             onward = choose(ended, self.start(now, values), onward)

@@ -20,6 +20,9 @@ def start(at: Any, like: Tensor) -> Tree:
         "at": at,
         "total": zeros,
         "over": zeros > 0,
+        "discount": zeros + 1,
+        "unearned": zeros,
+        "excess": zeros,
     }
 
 
@@ -31,6 +34,9 @@ def program(
 ) -> Program:
     """Plays the episodes side by side with `given["weights"]`, on streams of their own.
 
+    An episode's `excess` is its first greedy value less its discounted return. While it goes on,
+    the present value stands for the rest of that return.
+
     Args:
         task_of: builds a run's task from `given["hyper"]`.
         draws: those of the task's step.
@@ -39,15 +45,25 @@ def program(
     def step(state: Tree, given: Tree, noise: dict[str, Tensor]) -> Tree:
         task, uniform = task_of(given["hyper"]), noise["evaluation"].view(episodes, -1)
 
-        def move(episode: Tree, action: Tensor, uniform: Tensor) -> Tree:
+        def move(episode: Tree, action: Tensor, value: Tensor, uniform: Tensor) -> Tree:
             at, reward, terminated = task.step(episode["at"], action, uniform)
             total = episode["total"] + torch.where(episode["over"], 0, reward)
             over = episode["over"] | terminated
-            return {"at": choose(over, episode["at"], at), "total": total, "over": over}
+            discount = episode["discount"]
+            before = torch.where(state["step"] == 0, value, episode["unearned"])
+            unearned = before - torch.where(episode["over"], 0, discount * reward)
+            return {
+                "at": choose(over, episode["at"], at),
+                "total": total,
+                "over": over,
+                "discount": given["gamma"] * discount,
+                "unearned": unearned,
+                "excess": torch.where(over, unearned, before - discount * value),
+            }
 
         q = values(given["weights"], over_runs(task.observe, state["at"]))
         playing = {name: x for name, x in state.items() if name != "step"}
-        return over_runs(move, playing, sample(greedy(q), uniform[:, 0]), uniform[:, 1:])
+        return over_runs(move, playing, sample(greedy(q), uniform[:, 0]), q.amax(1), uniform[:, 1:])
 
     return Program(
         step, {"evaluation": episodes * (1 + draws)}, lambda state, _: ~state["over"].all()

@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 
 from torchtd.agents.learners import Phase, Read, Update
+from torchtd.agents.source import Moment
 from torchtd.transition import Transition
 from torchtd.trees import Tree, Write, tree_map
 
@@ -61,9 +62,9 @@ class LazyRows(Phase):
         lazy = {"probes": probes, "stamp": stamp, "clock": stamp[0]}
         return _with_tables(state, tables) | {"lazy": lazy}
 
-    def reading(self, state: Tree, obs: Tensor) -> tuple[Tree, Tensor]:
+    def reading(self, weights: Tree, obs: Tensor, state: Tree, now: Moment) -> tuple[Tree, Tensor]:
         if "lazy" not in state:  # Nothing has been learned yet.
-            return state["weights"], obs
+            return weights, obs
         weight = _current(_tables(state), state["lazy"], obs.flatten())["weight"]
         return {_WEIGHT: weight}, _positions(obs)
 

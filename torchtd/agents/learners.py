@@ -88,9 +88,9 @@ class Phase:
     def __call__(self, update: Update) -> None:
         raise NotImplementedError
 
-    def reading(self, state: Tree, obs: Tensor) -> tuple[Tree, Tensor]:
-        """The weights and observations with which the network gives the present values."""
-        return state["weights"], obs
+    def reading(self, weights: Tree, obs: Tensor, state: Tree, now: Moment) -> tuple[Tree, Tensor]:
+        """The weights and observations with which the network gives the values to act on."""
+        return weights, obs
 
     def learned(self, read: Read) -> Tree | None:
         """What takes the weights' place in the results of many runs, if anything does."""
@@ -127,7 +127,9 @@ class GradientLearner:
         return state
 
     def values(self, state: Tree, now: Moment, obs: Tensor) -> Tensor:
-        weights, obs = self.phases[0].reading(state, obs)
+        weights = state["weights"]
+        for phase in self.phases:
+            weights, obs = phase.reading(weights, obs, state, now)
         return self.outputs(weights, now, obs)
 
     def update(self, state: Tree, batch: Transition, ended: Tensor, now: Moment) -> Tree:

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from torchtd.agents.learners import Outputs, Phase, Update
 from torchtd.agents.replay import Replay
-from torchtd.functional import call_with
-from torchtd.losses import Online
+from torchtd.functional import call_with, times
+from torchtd.losses import Emphasis, Online
 from torchtd.nets.normalized import running_moments, standardize
 from torchtd.policies import Policy, masked
 from torchtd.transition import Transition
@@ -87,12 +87,14 @@ class Replayed(Phase):
 
     Attributes:
         target_policy: renews the ratios of those steps from the present action values.
+        emphasis: weights the last step of each window by the steps before it.
     """
 
     online: Online
     replay: Replay
     outputs: Outputs
     target_policy: Policy | None
+    emphasis: Emphasis | None = None
 
     @property
     def draws(self) -> dict[str, int]:
@@ -115,7 +117,12 @@ class Replayed(Phase):
             pi = self.target_policy(masked(q, window.action_mask))
             pi = pi.gather(-1, window.action[..., None])[..., 0]
             window = window._replace(target_prob=pi, rho=pi / torch.where(b > 0, b, 1))
-        encode = self.outputs.encode
+        if self.emphasis:
+            window = self.online.weigh({}, window)[0]  # This clips the renewed ratios.
+            emphasis = self.emphasis.of_window(window, self.online.loss.target.action_values)
+            window = window.map(lambda x: x[:, -1:])
+            window = window._replace(weight=times(emphasis[:, None], window.weight))
+        encode, shape = self.outputs.encode, window.reward.shape
         update.batch = window.map_obs(lambda obs: encode(obs.flatten(0, 1)).unflatten(0, shape))
 
 

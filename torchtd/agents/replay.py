@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchtd.transition import Transition
+from torchtd.transition import Successor, Transition
 from torchtd.trees import Tree, Write
 
 _OF_A_STATE = ("obs", "action_mask")
@@ -26,17 +26,21 @@ class Replay:
         capacity: the slots of each ring.
         n: the steps in a window.
         fields: those of the batch to keep, besides observations, rewards and discounts.
+        learned: the step of a window that is learned from. A window whose slot there has no step
+            weighs 0.
     """
 
     capacity: int
     batch_size: int
     n: int
     fields: tuple[str, ...]
+    learned: int = 0
 
     def initial_state(self, batch: Transition) -> Tree:
         """The tables are views of one row, so they take no memory until they are copied."""
         blank, rings = torch.zeros_like(self._pack(batch)), len(batch.reward)
         tables = {name: x for name, x in batch.tensors().items() if name in _OF_A_STATE}
+        tables |= {"second_obs": batch.second.next_obs} if batch.second else {}
         return {
             **{
                 name: torch.zeros_like(x[:1]).expand(self.capacity * rings, *x.shape[1:])
@@ -56,6 +60,7 @@ class Replay:
             rows = (rows * rings + torch.arange(rings, device=rows.device)).flatten()
         fields = batch.tensors()
         pairs = {k: [fields[k], fields[f"next_{k}"]] for k in _OF_A_STATE if k in state}
+        pairs |= {"second_obs": [batch.second.next_obs] * 2} if batch.second else {}
         return {
             **{name: Write(rows, torch.cat(pair)) for name, pair in pairs.items()},
             "steps": Write(rows, torch.cat([step, torch.zeros_like(step)])),
@@ -64,32 +69,40 @@ class Replay:
         }
 
     def sample(self, state: Tree, like: Transition, uniform: Tensor) -> Transition:
-        """Windows `[batch_size, n, ...]`. One that starts at a slot with no step weighs 0,
-        and the others that much more."""
+        """Windows `[batch_size, n, ...]`. Those that have a step to learn from make up for the
+        weight of those that have none."""
         rings = len(like.reward)
         filled = state["written"].reshape(-1).amax().clamp(1, self.capacity) * rings
         starts = torch.minimum((uniform * filled).long(), filled - 1)
-        onward = rings * torch.arange(self.n + 1, device=starts.device)
+        onward = rings * (torch.arange(self.n + 1, device=starts.device) - self.learned)
         slots = (starts[:, None] + onward) % (self.capacity * rings)
         kept = self._kept(like)
         is_step, *columns = state["steps"][slots[:, :-1]].split(
             [1, *(x[0].numel() for x in kept.values())], -1
         )
-        window = {
+        window: Tree = {
             name: column.reshape(self.batch_size, self.n, *x.shape[1:]).to(x.dtype)
             for (name, x), column in zip(kept.items(), columns, strict=True)
         }
         is_step = is_step[..., 0]
-        weight = is_step * self.batch_size / is_step[:, 0].sum().clamp(min=1)
-        window |= {"weight": weight * window.get("weight", 1), "first": is_step == 0}
+        weight = is_step * self.batch_size / is_step[:, self.learned].sum().clamp(min=1)
+        first = (is_step == 0) | (window["first"] != 0) if "first" in window else is_step == 0
+        window |= {"weight": weight * window.get("weight", 1), "first": first}
         for name in (name for name in _OF_A_STATE if name in state):
             both = state[name][slots]
             window |= {name: both[:, :-1], f"next_{name}": both[:, 1:]}
-        return Transition(**window)
+        if like.second is None:
+            return Transition(**window)
+        second = {k: window.pop(f"second.{k}", None) for k in Successor._fields}
+        second["next_obs"] = state["second_obs"][slots[:, :-1]]
+        return Transition(**window, second=Successor(**second))
 
     def _kept(self, batch: Transition) -> dict[str, Tensor]:
         wanted = ("reward", "discount", "weight", *self.fields)
-        return {name: x for name, x in batch.tensors().items() if name in wanted}
+        second = batch.second._asdict() if batch.second else {}
+        return {name: x for name, x in batch.tensors().items() if name in wanted} | {
+            f"second.{name}": x for name, x in second.items() if name in wanted and x is not None
+        }
 
     def _pack(self, batch: Transition) -> Tensor:
         columns = [torch.ones_like(batch.discount), *self._kept(batch).values()]

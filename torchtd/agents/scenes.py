@@ -13,9 +13,9 @@ from operator import itemgetter
 import torch
 from torch import Tensor
 
-from torchtd.agents.descending import CopyTarget
 from torchtd.agents.learners import Learner
 from torchtd.agents.source import Moment, Source
+from torchtd.agents.trailing import CopyTarget
 from torchtd.config.schema import trainer_keys
 from torchtd.engine import Program
 from torchtd.engine.stage import Stage

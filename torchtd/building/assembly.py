@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torchtd import losses, nets
-from torchtd.agents import descending, lazy_rows, preparing
+from torchtd.agents import descending, lazy_rows, preparing, trailing
 from torchtd.agents.acting import ramp
 from torchtd.agents.learners import GradientLearner, Learner, Outputs, Phase
 from torchtd.agents.replay import Replay
@@ -18,7 +18,7 @@ from torchtd.building.experience import Experience
 from torchtd.building.representation import Representation
 from torchtd.building.rules import Rule, takes_indices
 from torchtd.building.suitability import check_suitable, refusal
-from torchtd.building.weighting import make_memory
+from torchtd.building.weighting import make_emphasis, make_memory
 from torchtd.config.schema import Facts, Run, Setting, has_effect, is_tensor, trainer_keys
 from torchtd.functional import Scalar
 from torchtd.nets.by_state import ByState
@@ -47,9 +47,7 @@ class Assembly:
         self.networks = {name: x.to(self.like.device) for name, x in self.rule.networks().items()}
         numbered = setting.expected and not self.problem.features_of and takes_indices(setting)
         numbered = numbered and representation.kind != "averager"
-        self.experience = Experience(
-            setting, representation, self.like, self.rehearsal.second, numbered
-        )
+        self.experience = Experience(setting, self.rule, self.like, numbered)
         self.as_called = {
             name: x
             if not numbered or isinstance(x, nets.AuxHead | nets.Tangent)
@@ -75,7 +73,7 @@ class Assembly:
             return source, self.rule.solver.learner(online, self.encoder.shape)
         outputs = Outputs(online.loss, encode)
         phases: tuple[Phase, ...]
-        phases = *self._preparing(online, outputs, policy), *self._descending(online, run, lr)
+        phases = *self._preparing(online, outputs, run, policy), *self._descending(online, run, lr)
         if self.lazy:
             phases = (
                 lazy_rows.LazyRows(phases, self.encoder.num_features, self.problem.num_outputs),
@@ -116,7 +114,7 @@ class Assembly:
             and self.optimizer.sparse
             and not loss.moves_idle_weights
             and not (self.rehearsal.trained or self.rehearsal.kept)
-            and not (algo.average or algo.target_every)
+            and not (algo.average or algo.has_target_network or algo.ridge or self.rehearsal.second)
         )
         spreads = bool(algo.lam or self.traced or algo.episodic)
         self.sparse = only_active and not spreads
@@ -138,7 +136,13 @@ class Assembly:
         """A key that is 0 or None in every run of the batch is left out if that turns something
         off, since each tensor costs the compiled loop a little time."""
         setting = self.setting
-        switches = ("algo.lam", "algo.learning_starts", "algo.explore_steps", "optim.decay_steps")
+        switches = (
+            "algo.lam",
+            "algo.ridge",
+            "algo.learning_starts",
+            "algo.explore_steps",
+            "optim.decay_steps",
+        )
         for name in trainer_keys():
             used = is_tensor(name) and setting[name] is not None and has_effect(name, self.facts)
             fixed = name == "env.gamma" and self.problem.mdp
@@ -163,7 +167,7 @@ class Assembly:
         setting, parts = self.setting, dict(self.experience.sweep_memory)
         if not setting.expected:
             parts = make_memory(setting, run, self.problem, self.traced)
-        if setting.algo.differential:
+        if setting.algo.learns_average_reward:
             parts["average_reward"] = losses.AverageReward(lr * run.algo.reward_lr_ratio)
         with _WithoutInitialising():
             loss = self.rule.whole(self.as_called, run, policy, lr)
@@ -173,19 +177,24 @@ class Assembly:
             raise refusal(setting, str(error)) from error
 
     def _preparing(
-        self, online: losses.Online, outputs: Outputs, policy: Policy | None
+        self, online: losses.Online, outputs: Outputs, run: Run, policy: Policy | None
     ) -> Iterator[Phase]:
         algo = self.setting.algo
         if algo.normalize:
             yield preparing.Normalize(outputs.encode, _normalized(online.loss))
         yield preparing.Weigh(online)
         if algo.replay:
+            emphasis = make_emphasis(self.setting, run) if algo.emphasis_steps else None
+            back, arrivals = algo.emphasis_steps if emphasis else 0, self.rule.needs.arrivals
             fields = ["action", "next_policy"]
-            if (algo.n > 1 and algo.cut != "uncorrected") or not algo.control:
+            if emphasis or arrivals:
+                fields += ["interest", "first"]
+            corrected = algo.n > 1 and algo.cut != "uncorrected"
+            if corrected or emphasis or arrivals or not algo.control:
                 fields += ["behavior_prob"] if policy else ["rho", "target_prob"]
             capacity = algo.replay // self.setting.num_envs
-            replay = Replay(capacity, algo.batch_size, algo.n, tuple(fields))
-            yield preparing.Replayed(online, replay, outputs, policy)
+            replay = Replay(capacity, algo.batch_size, algo.n + back, tuple(fields), back)
+            yield preparing.Replayed(online, replay, outputs, policy, emphasis)
         else:
             yield preparing.InOrder(online)
         yield preparing.Fold(online)
@@ -198,6 +207,10 @@ class Assembly:
         yield descending.Differentiate(
             online, trained, list(own.kept), optimizer.signals, own.unpacked
         )
+        if setting.algo.ridge:
+            yield descending.Ridge(run.algo.ridge)
+        if run.algo.target_rate is not None:
+            yield trailing.BlendTarget(run.algo.target_rate)
         if setting.algo.episodic and not setting.expected:
             yield descending.AwaitEpisodeEnd(trained)
         if setting.algo.learning_starts:
@@ -206,8 +219,10 @@ class Assembly:
             yield descending.Clip(run.optim.clip_norm)
         groups = optimizers.step_sizes(online.loss, lr, run.algo.aux_lr_ratio, own.trained)
         yield descending.Optimize(optimizer, optimizers.constructor(run), [x for _, x in groups])
-        if setting.algo.target_every:
-            yield descending.CopyTarget(setting.algo.target_every)
+        if setting.algo.heads > 1:
+            yield trailing.ShiftHeads(setting.algo.target_every, setting.algo.heads)
+        elif setting.algo.target_every:
+            yield trailing.CopyTarget(setting.algo.target_every)
         if setting.algo.average:
             yield descending.Average(run.algo.average_from)
 

@@ -13,7 +13,7 @@ from torchtd.agents.source import Source
 from torchtd.agents.worlds import External, Simulated, World
 from torchtd.building import choices
 from torchtd.building.behavior import Policies
-from torchtd.building.representation import Representation
+from torchtd.building.rules import Rule
 from torchtd.building.weighting import make_trace, outcome_coefficients
 from torchtd.config.schema import Keys, Run, Setting
 from torchtd.envs.placed import Placed
@@ -33,21 +33,15 @@ class Experience:
 
     Args:
         like: a tensor of the runs' dtype and device.
-        second: whether each step needs a second successor.
+        rule: says what each step must tell.
         numbered: whether expected updates name states by their numbers.
 
     Attributes:
         sweep_memory: under expected updates, the arguments of `Online`.
     """
 
-    def __init__(
-        self,
-        setting: Setting,
-        representation: Representation,
-        like: Tensor,
-        second: bool,
-        numbered: bool,
-    ) -> None:
+    def __init__(self, setting: Setting, rule: Rule, like: Tensor, numbered: bool) -> None:
+        second, representation = rule.rehearsal.second, rule.representation
         self.setting, self.like, self.second, self.numbered = setting, like, second, numbered
         self.problem, self.encoder = representation.problem, representation.encoder
         self.sweep_memory: dict[str, Any] = {}
@@ -56,7 +50,7 @@ class Experience:
         if problem.chain and setting.expected:
             self.process = self._sweep(problem.chain)
         elif problem.chain:
-            self.process = Sampled(problem.chain, self.encoder.table, second)
+            self.process = Sampled(problem.chain, self.encoder.table, second, rule.needs.arrivals)
         else:
             self.policies = Policies(setting, problem, like)
             self.interest = self._interest() if setting.algo.emphasis else None
@@ -91,7 +85,8 @@ class Experience:
         needs = {"sarsa": ("next_action",), "expected": () if has_policy else ("next_policy",)}
         gamma = self.problem.gamma if self.problem.mdp or run.env.gamma is None else run.env.gamma
         policies = self.policies.acting(run, frames)
-        return Acting(world, *policies, encode, gamma, needs.get(target, ()), self.interest)
+        second: Any = ("outcome" if self.problem.control else "action") if self.second else None
+        return Acting(world, *policies, encode, gamma, needs.get(target, ()), self.interest, second)
 
     def _interest(self) -> Encode | None:
         named, mdp = self.setting.algo.interest, self.problem.mdp
@@ -107,7 +102,7 @@ class Experience:
         rho, cut = outcome_coefficients(self.setting, self.problem, chain)
         weighting = chain.stationary
         if algo.emphasis:
-            weighting = chain.emphatic(algo.lam, algo.emphasis_beta, rho)
+            weighting = chain.emphatic(algo.lam, algo.emphasis_beta, rho, algo.emphasis_steps)
         sweep = Sweep(chain, table, weighting, self.second, self.numbered)
         if traced:
             kind = make_trace(self.setting, algo.lam, self.problem).cut

@@ -16,6 +16,7 @@ from torchtd.envs.global_generators import OwnGenerators
 from torchtd.errors import InputError
 from torchtd.exact import MDP
 from torchtd.functional import as_buffers, default_dtype
+from torchtd.nets.offset import with_offset
 from torchtd.parts import Part
 from torchtd.resources import require_memory
 
@@ -44,7 +45,7 @@ class Representation:
         self.setting, self.problem, self.mdp = setting, problem, problem.mdp
         self.dtype: torch.dtype = getattr(torch, setting.dtype)
         self.kind, self.deep = network_kind(setting), is_deep(setting)
-        self.linear = self.kind == "linear"
+        self.linear = self.kind == "linear" and setting.algo.heads == 1
         # Exact errors need a table of the features, and so do a problem's own first weights.
         tabulated = self.mdp and (problem.chain or self.mdp.initial_weights is not None)
         with default_dtype(torch.float64), OwnGenerators(0):
@@ -62,9 +63,13 @@ class Representation:
         """A new network, initialised from torch's generator."""
         if self.deep and self.setting.net.name != "custom":
             require_memory(32 * self._size, f"A network of {self._size:,} weights")
-        network = self._bare_network()
-        if self.setting.algo.normalize:
+        network, algo = self._bare_network(), self.setting.algo
+        if algo.heads > 1:
+            network = self._with_heads(network.to(self.dtype), algo.heads)
+        if algo.normalize:
             network = nets.Normalized(network, self.encoder.shape)
+        if algo.centering:
+            network = with_offset(network)
         return network.to(self.dtype)
 
     def example(self, rows: int) -> Tensor:
@@ -120,6 +125,22 @@ class Representation:
             )
         fixed.shape = tuple(output.shape[1:])
         return fixed
+
+    def _with_heads(self, network: Any, count: int) -> nn.Module:
+        outputs = self.problem.num_outputs
+        if isinstance(network, nets.Linear):
+            heads = nets.Heads(None, network.weight.shape[1], outputs, count)
+            heads.heads.weight.data = network.weight.data.repeat(count, 1)
+            return heads
+        if not hasattr(network, "forward_with_hidden"):
+            raise InputError(
+                "algo.heads needs a plain linear network, or one with the method "
+                "forward_with_hidden(obs), which returns its outputs and its last hidden layer."
+            )
+        hidden = network.forward_with_hidden(torch.zeros(2, *self.encoder.shape, dtype=self.dtype))[
+            1
+        ]
+        return nets.Heads(network, hidden[0].numel(), outputs, count)
 
     def _bare_network(self) -> nn.Module:
         part, shape = choices.chosen("net", self.setting.net), getattr(self.encoder, "shape", ())

@@ -36,6 +36,7 @@ class Rule:
             self.part = choices.part("algo", losses.SemiGradient.rule_name)
         if representation.kind == "averager":
             self.part = Part("net=averager", losses.AveragerTD)
+        self.needs: losses.Needs = self.named.maker.needs  # type: ignore[attr-defined]
         self.has_aux = "aux" in choices.networks_of(self.part)
         self.keeps_own_traces = self.part.requires("lam")
 
@@ -45,7 +46,7 @@ class Rule:
         found = {"value": value}
         for name in choices.networks_of(self.part)[1:]:
             found[name] = self._aux(value) if name == "aux" else self.representation.network()
-        if self.setting.algo.target_every:
+        if self.setting.algo.has_target_network:
             found["target_network"] = copy.deepcopy(value)
         return found
 
@@ -54,7 +55,7 @@ class Rule:
     ) -> losses.Loss:
         """`policy` is the target policy as a function of action values, if it is one."""
         algo, part, target = self.setting.algo, self.part, self._target(policy)
-        if algo.target_every and "target_network" not in part.parameters:
+        if algo.has_target_network and "target_network" not in part.parameters:
             raise InputError(f"{part.name} takes no target_network. Give Loss its **options.")
         offered = {"lr": lr, "lam": run.algo.lam} if not self.solver else {}
         offered = {name: x for name, x in offered.items() if part.requires(name)}
@@ -129,6 +130,10 @@ class Rule:
 
     def _aux(self, value: nn.Module) -> nn.Module:
         representation, algo = self.representation, self.setting.algo
+        if isinstance(value, nets.Heads):
+            return nets.AuxHead(value.hidden_size, value.heads.out_features).to(
+                representation.dtype
+            )
         form: str = algo.aux
         if form != "tangent" and not issubclass(self.part.maker, GradientTD):  # type: ignore[arg-type]
             form = "network"  # Such a rule calls h on observations.
@@ -151,7 +156,12 @@ class Rule:
 def takes_indices(setting: Setting) -> bool:
     """Whether binary features may reach the rule as the indices of their ones."""
     part = choices.chosen("algo", setting.algo)
-    if choices.is_solver(part) or setting.algo.normalize or setting.algo.usage:
+    if (
+        choices.is_solver(part)
+        or setting.algo.normalize
+        or setting.algo.usage
+        or setting.algo.heads > 1
+    ):
         return False
     rule: Any = part.maker
     return rule.stands_by("sparse") and rule.sparse

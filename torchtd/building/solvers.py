@@ -46,7 +46,14 @@ class LeastSquares(Solver):
         a = s.algo
         if a.control:
             yield "lstd is for state values"
-        extras = a.differential, a.average, a.episodic, a.usage, a.normalize, a.target_every
+        extras = (
+            a.learns_average_reward,
+            a.average,
+            a.episodic,
+            a.usage,
+            a.normalize,
+            a.has_target_network,
+        )
         if a.cut != "importance" or a.n > 1 or a.replay or any(extras):
             yield "LSTD combines only with algo.lam, algo.rho_clip and algo.emphasis"
 
@@ -78,7 +85,15 @@ class _Sampling:
             yield "it needs a finite prediction problem whose episodes terminate"
         if s.features.name != "tabular":
             yield "it is tabular by nature. For other approximators use algo=mc"
-        others = a.lam, a.rho_clip, a.emphasis, a.differential, a.average, a.usage, a.replay
+        others = (
+            a.lam,
+            a.rho_clip,
+            a.emphasis,
+            a.learns_average_reward,
+            a.average,
+            a.usage,
+            a.replay,
+        )
         if a.n > 1 or s.num_envs > 1 or any(others):
             yield "it takes only algo.first_visit, algo.per_decision and algo.horizon"
 

@@ -10,6 +10,7 @@ from torchtd.building.rules import Rule, takes_indices
 from torchtd.config.flat import title
 from torchtd.config.schema import Setting
 from torchtd.errors import InputError
+from torchtd.losses import IteratedTD
 
 
 def check_suitable(setting: Setting, rule: Rule) -> None:
@@ -54,6 +55,10 @@ def _with_problem(s: Setting, problem: Problem) -> Iterator[str]:
             "with env.gamma=1 this continuing task has no finite values. Lower env.gamma, "
             "or use a differential method"
         )
+    if a.centering and (a.differential or problem.gamma == 1):
+        yield "reward centering is for γ below 1. For γ = 1 use a differential method"
+    if a.centering and (restarts or (problem.terminates and not problem.gym)):
+        yield "reward centering is for continuing tasks, and this one's episodes terminate"
     if not ends and (a.episodic or s.episodes):
         yield "Monte Carlo updates and a budget in episodes need episodes, and this task has none"
     if a.episodic and restarts:
@@ -80,19 +85,23 @@ def _within_method(s: Setting) -> Iterator[str]:
         yield "replay breaks the order of steps, which this method needs. Use algo.n for λ"
     if a.replay and a.target == "sarsa":
         yield "Sarsa's next action is stale when replayed. Use algo=expected_sarsa"
-    if 0 < a.replay < (a.n + 2) * s.num_envs:
-        yield "algo.replay must exceed algo.n + 1 for each environment"
+    if 0 < a.replay < (a.n + a.emphasis_steps + 2) * s.num_envs:
+        yield "algo.replay must exceed algo.n + algo.emphasis_steps + 1 for each environment"
     if a.lam and a.n > 1:
         yield "give algo.lam or algo.n, not both"
-    if a.double and not (a.target_every and a.target in ("greedy", "expected")):
+    if a.double and not (a.has_target_network and a.target in ("greedy", "expected")):
         yield "double Q needs a greedy or expected target, and a target network: algo.target_every"
-    if a.target_every and a.lam:
+    if a.target_every and a.target_rate:
+        yield "give algo.target_every or algo.target_rate, not both"
+    if a.heads > 1 and (a.target_rate or a.normalize or a.n > 1):
+        yield "algo.heads does not combine with algo.target_rate, algo.normalize or algo.n"
+    if a.has_target_network and a.lam:
         yield "a target network does not combine with traces"
     if a.target == "greedy" and a.policy != "greedy":
         yield "a greedy target needs algo.policy=greedy"
     if s.num_envs > 1 and (a.episodic or a.usage or s.expected):
         yield "Monte Carlo, usage and expected updates follow one stream, so num_envs must be 1"
-    if s.expected and a.differential and a.n > 1:
+    if s.expected and a.learns_average_reward and a.n > 1:
         yield "n-step differential TD has no updates=expected"
     if s.expected and s.episodes:
         yield "expected updates have no episodes. Give steps"
@@ -100,7 +109,7 @@ def _within_method(s: Setting) -> Iterator[str]:
 
 def _with_rule(s: Setting, rule: Rule) -> Iterator[str]:
     a, problem = s.algo, rule.representation.problem
-    needs = rule.named.maker.needs  # type: ignore[attr-defined]
+    needs = rule.needs
     if needs.linear and not rule.representation.linear:
         yield "it is linear by nature"
     if s.expected and (needs.samples or a.usage or a.replay):
@@ -113,7 +122,7 @@ def _with_rule(s: Setting, rule: Rule) -> Iterator[str]:
         yield from rule.solver.unsuited(s, problem)
         return
     others = a.replay, a.n > 1, a.episodic, a.emphasis, a.usage, a.cut != "importance", s.expected
-    if rule.keeps_own_traces and (any(others) or a.target_every):
+    if rule.keeps_own_traces and (any(others) or a.has_target_network):
         yield "it keeps its own traces, so it takes no other way of weighting or repeating steps"
     try:
         loss = rule.example()
@@ -125,12 +134,14 @@ def _with_rule(s: Setting, rule: Rule) -> Iterator[str]:
             "n-step state values are for importance-sampled semi-gradient TD, and for rules that "
             "declare semi_gradient = True. Use algo.lam"
         )
-    if a.target_every and not loss.takes_target_network:
+    if a.has_target_network and not loss.takes_target_network:
         yield "a target network does not combine with this rule"
-    if rule.rehearsal.second and not problem.chain:
-        yield "a second successor needs the model of a finite prediction problem. Try algo=rg_naive"
-    if rule.rehearsal.second and a.replay:
-        yield "replay breaks the order of steps and keeps no second successor"
+    if a.heads > 1 and not isinstance(loss, IteratedTD):
+        yield "only algo.rule=iterated trains several algo.heads"
+    if rule.rehearsal.second and problem.gym:
+        yield "Gymnasium gives no second successor. Try algo=rg_naive, or a task in tensors"
+    if rule.rehearsal.second and a.n > 1:
+        yield "the double-sample residual gradient has no n-step form"
 
 
 def _with_network(s: Setting, rule: Rule) -> Iterator[str]:
@@ -140,7 +151,16 @@ def _with_network(s: Setting, rule: Rule) -> Iterator[str]:
     if representation.kind == "spiral" and (a.control or representation.encoder.shape != (3,)):
         yield "the spiral approximator belongs to env=spiral and its own features"
     if representation.kind == "averager":
-        others = a.lam, a.n > 1, a.emphasis, a.differential, a.episodic, a.replay, a.target_every
+        others = (
+            a.lam,
+            a.n > 1,
+            a.emphasis,
+            a.learns_average_reward,
+            a.ridge,
+            a.episodic,
+            a.replay,
+            a.has_target_network,
+        )
         if a.rule != "semi_gradient" or a.options.get("error") != "squared" or any(others):
             yield "an averager is trained by plain one-step TD"
         ratio = 1 if s.expected else representation.problem.largest_ratio(s)

@@ -16,6 +16,8 @@ def method_of(s: Setting, rule: Rule) -> Method | None:
     theory = rule.solver.theory if rule.solver else loss.stands_by("theory") and loss.theory
     if not theory or not (rule.solver or follows_the_gradient(s)):
         return None
+    if algo.target_rate and (theory != "semi_gradient" or algo.n > 1 or not s.optim.lr):
+        return None
     return Method(
         rule=theory,
         lam=algo.lam,
@@ -28,4 +30,8 @@ def method_of(s: Setting, rule: Rule) -> Method | None:
         aux_lr_ratio=algo.aux_lr_ratio / (max(algo.usage_kappa, 1e-4) if algo.usage else 1),
         beta=float(loss.beta) if theory == "tdrc" else 0.0,  # type: ignore[arg-type]
         reward_lr_ratio=algo.reward_lr_ratio,
+        emphasis_steps=algo.emphasis_steps,
+        centered=algo.centering,
+        ridge=0.0 if rule.solver else algo.ridge,
+        target_lr_ratio=algo.target_rate and algo.target_rate / s.optim.lr,
     )

@@ -22,11 +22,20 @@ def make_memory(setting: Setting, run: Keys[Any], problem: Problem, traced: bool
         parts["trace"] = make_trace(setting, run.algo.lam, problem)
     if algo.n > 1 or algo.replay:
         parts["n_step"] = losses.NStep(algo.n, getattr(cuts, algo.cut))
-    if algo.emphasis:
-        parts["emphasis"] = losses.Emphasis(run.algo.emphasis_beta)
+    if not (algo.replay and algo.emphasis_steps):  # Else it comes from each replayed window.
+        parts["emphasis"] = make_emphasis(setting, run)
     if algo.usage:
         parts["usage"] = losses.Usage(run.algo.usage_kappa, run.algo.usage_initial)
     return parts
+
+
+def make_emphasis(setting: Setting, run: Keys[Any]) -> losses.Emphasis | None:
+    algo = setting.algo
+    return (
+        losses.Emphasis(run.algo.emphasis_beta, algo.emphasis_steps or None)
+        if algo.emphasis
+        else None
+    )
 
 
 def make_trace(setting: Setting, lam: Scalar, problem: Problem) -> losses.Trace:

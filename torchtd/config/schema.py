@@ -83,7 +83,8 @@ class Algo[N](Group):
     n: int = key(Number(1, 1024, whole=True))
     episodic: bool
     differential: bool
-    reward_lr_ratio: N = key(Number(), lambda x: x.algo.differential)
+    centering: bool
+    reward_lr_ratio: N = key(Number(), lambda x: x.algo.differential or x.algo.centering)
     rule: str
     aux: Literal["head", "network", "tangent"] = key(when=lambda x: x.aux)
     aux_lr_ratio: N = key(Number(), lambda x: x.aux)
@@ -94,6 +95,7 @@ class Algo[N](Group):
     rho_clip: N | None = key(POSITIVE)
     emphasis: bool
     emphasis_beta: N | None = key(SHARE, lambda x: x.algo.emphasis)
+    emphasis_steps: int = key(Number(0, 64, whole=True), lambda x: x.algo.emphasis)
     interest: str | list[float] | None = key(keys.text_or_numbers, lambda x: x.algo.emphasis)
     average: bool
     average_from: N = key(COUNT, lambda x: x.algo.average)
@@ -111,6 +113,9 @@ class Algo[N](Group):
     batch_size: int = key(Number(1, 65_536, whole=True), lambda x: x.algo.replay)
     learning_starts: N = key(COUNT, lambda x: x.optimizes)
     target_every: int = key(COUNT)
+    target_rate: N | None = key(Number(0, 1, open="low"))
+    ridge: N = key(Number(), lambda x: x.optimizes)
+    heads: int = key(Number(1, 64, whole=True))
     double: bool
     normalize: bool
 
@@ -118,6 +123,14 @@ class Algo[N](Group):
     def control(self) -> bool:
         """Whether the run learns action values."""
         return self.target != "state"
+
+    @property
+    def has_target_network(self) -> bool:
+        return bool(self.target_every or self.target_rate)
+
+    @property
+    def learns_average_reward(self) -> bool:
+        return self.differential or self.centering
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,6 +167,7 @@ class Eval:
     episodes: int = key(Number(0, 10_000, whole=True), _plays, grid=False)
     final_episodes: int | None = key(Number(1, 10**6, whole=True), _plays, grid=False)
     against: Literal["policy", "optimal"] = key(when=lambda x: x.algo.control and x.finite)
+    rollout_seconds: float = key(Number(), lambda x: x.acts and not x.algo.control, grid=False)
     max_steps: int | None = key(SIZE, lambda x: x.algo.control, grid=False)
 
 

@@ -77,8 +77,9 @@ class StepSizes:
         if self.problem.chain and s.algo.cut == "importance":
             rho = self.problem.chain.rho
             size *= float(self.problem.chain.mean(rho**2).max()) ** (min(s.algo.n - 1, 64) / 2)
-        if s.algo.emphasis:
-            size *= self._reach(gamma if s.algo.emphasis_beta is None else s.algo.emphasis_beta)
+        if s.algo.emphasis or self.rule.needs.arrivals:
+            reach = self._reach(gamma if s.algo.emphasis_beta is None else s.algo.emphasis_beta)
+            size *= min(reach, s.algo.emphasis_steps + 1) if s.algo.emphasis_steps else reach
             size *= float(self.problem.mdp.interest.max()) if self.problem.mdp else 1
         steps = self._episode if s.algo.episodic else self._reach(gamma * self._trace_decay(s))
         return _rounded(1 / (size * max(steps * self._overlap, 1) or 1))

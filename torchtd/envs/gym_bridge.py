@@ -102,13 +102,16 @@ class Driver:
         """Begin an episode. A `seed` starts every source of randomness afresh."""
         self.actions: list[int] = []
         if seed is not None:
-            self.generators = OwnGenerators(stream_seed(seed))
-            Attributes(self.env).reseed(seed)
+            self.reseed(seed)
         drawn = None if seed is not None else generator_state(self.env.np_random)
         self.beginning = {"seed": seed, "np_random": drawn, "global": self.generators.get()}
         with self.generators:
             obs, info = self._unpacked(self.env.reset(seed=seed), "a reset", "obs, info")
             self.obs, self.mask = self._read(obs, info, "a reset")
+
+    def reseed(self, seed: int) -> None:
+        self.generators = OwnGenerators(stream_seed(seed))
+        Attributes(self.env).reseed(seed)
 
     def step(self, action: int) -> tuple[Array, float, bool, bool]:
         """The observation reached, the reward, terminated and truncated. A terminal observation

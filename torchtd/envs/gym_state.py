@@ -221,6 +221,10 @@ def of_wrappers(values: dict[Path, Any]) -> dict[Path, Any]:
 
 def freeze_statistics(env: Any) -> None:
     """Gymnasium's normalising wrappers stop learning their means and variances."""
-    for layer in layers(env).values():
-        if hasattr(type(layer), "update_running_mean"):
-            layer.update_running_mean = False
+    for layer in keeps_statistics(env):
+        layer.update_running_mean = False
+
+
+def keeps_statistics(env: Any) -> list[Any]:
+    """The wrappers that normalise by running statistics."""
+    return [x for x in layers(env).values() if hasattr(type(x), "update_running_mean")]

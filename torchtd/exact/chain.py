@@ -105,17 +105,21 @@ class Chain:
         return self.stationary if self.mdp.weighting is None else self.mdp.weighting
 
     def emphatic(
-        self, lam: float = 0.0, beta: float | None = None, rho: Array | None = None
+        self, lam: float = 0.0, beta: float | None = None, rho: Array | None = None, steps: int = 0
     ) -> Array:
-        """m = d_b·E[M | S], the weighting of ETD(λ, β). `rho` replaces the outcomes' ratios."""
+        """m = d_b·E[M | S], the weighting of ETD(λ, β). `rho` replaces the outcomes' ratios.
+        With `steps`, the follow-on trace is built from only that many earlier ones."""
         if not (0 <= lam <= 1 and 0 <= (beta or 0) <= 1):
             raise InputError("lam and beta must lie in [0, 1]")
         decay = self.carry if beta is None else beta * np.sign(self.carry)
-        if self.differential and beta in (None, 1):
+        if self.differential and beta in (None, 1) and not steps:
             raise InputError("with gamma 1 and no termination, emphasis needs a decay β below 1")
         interest = self.stationary * self.mdp.interest
-        steps = self.matrix((self.rho if rho is None else rho) * decay)
-        return lam * interest + (1 - lam) * discounted_sum(steps.T, interest)
+        back = self.matrix((self.rho if rho is None else rho) * decay).T
+        follow_on = interest if steps else discounted_sum(back, interest)
+        for _ in range(steps):
+            follow_on = interest + back @ follow_on
+        return lam * interest + (1 - lam) * follow_on
 
     @cached_property
     def _target_shares(self) -> Array:

@@ -62,13 +62,13 @@ def policy_action_values(mdp: MDP, policy: Callable[[Array], Array], first: Arra
     return np.full_like(first, np.nan)
 
 
-def expected_return(mdp: MDP, policies: Array, steps: int) -> Array:
-    """The undiscounted reward of an episode capped at `steps`, for `[..., states, actions]`."""
+def expected_return(mdp: MDP, policies: Array, steps: int, gamma: float = 1.0) -> Array:
+    """The return of an episode capped at `steps`, for `[..., states, actions]`."""
     rewards, transitions = _model(mdp)
     pi = policies.reshape(-1, *mdp.behavior.shape).transpose(1, 2, 0).copy()
     v = np.zeros((mdp.num_states, pi.shape[2]))
     for _ in range(steps):
-        v = (pi * (rewards[:, None] + transitions @ v).reshape(pi.shape)).sum(1)
+        v = (pi * (rewards[:, None] + transitions @ (gamma * v)).reshape(pi.shape)).sum(1)
     return np.asarray(mdp.start @ v).reshape(policies.shape[:-2])
 
 

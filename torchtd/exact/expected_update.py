@@ -26,9 +26,13 @@ class Method:
         rho_clip: an upper bound on the ratios.
         emphatic: whether updates are weighted by emphasis.
         emphasis_beta: the follow-on trace's decay, if it is not γ.
+        emphasis_steps: how many earlier steps it is built from, or 0 for all.
         aux_lr_ratio: η.
         beta: the regularisation of h.
-        reward_lr_ratio: the step size of R̄ over that of w, where values are differential.
+        reward_lr_ratio: the step size of R̄ over that of w, where it is learned.
+        centered: whether R̄ is learned though γ is below 1.
+        ridge: κ, where each update gains −ακw.
+        target_lr_ratio: for one-step TD with a soft target network θ, its rate over α.
     """
 
     rule: str = "semi_gradient"
@@ -41,6 +45,10 @@ class Method:
     aux_lr_ratio: float = 1.0
     beta: float = 0.0
     reward_lr_ratio: float = 1.0
+    emphasis_steps: int = 0
+    centered: bool = False
+    ridge: float = 0.0
+    target_lr_ratio: float | None = None
 
     def __post_init__(self) -> None:
         if self.rule not in RULES:
@@ -52,11 +60,13 @@ class Method:
             raise InputError("lam and emphasis_beta must lie in [0, 1]")
         if self.n < 1 or (self.n > 1 and (self.lam or self.rule != "semi_gradient")):
             raise InputError("n must be 1, or more for the semi-gradient rule without lam")
+        if self.target_lr_ratio and (self.rule != "semi_gradient" or self.lam or self.n > 1):
+            raise InputError("a soft target is covered for one-step semi-gradient TD only")
 
 
 @dataclass(frozen=True, eq=False)
 class ExpectedUpdate:
-    """E[Δu] = α(offset − matrix @ u), where u is w, followed by R̄ and h if the method has them."""
+    """E[Δu] = α(offset − matrix @ u), where u is w, followed by R̄, and by h or θ, if the method has them."""
 
     matrix: Array
     offset: Array
@@ -102,13 +112,14 @@ def expected_update(chain: Chain, x: Array, method: Method) -> ExpectedUpdate:
     rho = chain.rho if method.rho_clip is None else chain.rho.clip(max=method.rho_clip)
     weight = chain.stationary
     if method.emphatic:
-        weight = chain.emphatic(method.lam, method.emphasis_beta, rho)
+        weight = chain.emphatic(method.lam, method.emphasis_beta, rho, method.emphasis_steps)
     weighted = weight[:, None] * x
     rho_mean, reward = chain.mean(rho)[:, None], chain.mean(rho * chain.outcomes.reward)
     ahead = chain.matrix(rho * chain.discount) @ x
     # E[ρδ | S] = reward − change @ (w, R̄)
     change = rho_mean * x - ahead
-    if chain.differential:
+    averages = chain.differential or method.centered
+    if averages:
         change = np.hstack([change, rho_mean])
 
     z = _expected_trace(chain, weighted, method, rho)
@@ -127,12 +138,21 @@ def expected_update(chain: Chain, x: Array, method: Method) -> ExpectedUpdate:
         a = np.diag(weighted.T @ rho_mean[:, 0]) - weighted.T @ ahead
 
     rows, offsets = [a], [b]
-    if chain.differential:
+    if averages:
         total = method.reward_lr_ratio * _n_step_sum(chain, weight, method.n, rho)
         rows, offsets = [a, total[None] @ change], [b, total[None] @ reward[:, None]]
     matrix, offset = np.vstack(rows), np.concatenate([part.ravel() for part in offsets])
+    ridge = np.diag(method.ridge * (np.arange(len(matrix)) < d))
+    if rate := method.target_lr_ratio:
+        # The bootstrap's share of each row moves from the columns of w to those of θ.
+        bootstrap = np.vstack([z.T, *([total[None]] if averages else [])]) @ ahead
+        matrix[:, :d] += bootstrap
+        system = np.block(
+            [[matrix + ridge, -bootstrap], [-rate * np.eye(d, len(matrix)), rate * np.eye(d)]]
+        )
+        return ExpectedUpdate(system, np.concatenate([offset, np.zeros(d)]), d)
     if method.rule not in ("gtd2", "tdc", "tdrc", "htd"):
-        return ExpectedUpdate(matrix, offset, d)
+        return ExpectedUpdate(matrix + ridge, offset, d)
 
     # Δw gains −coupling @ h, and Δh = η(b − aw − curvature @ h).
     coupling = (1 - method.lam) * ahead.T @ z
@@ -146,7 +166,7 @@ def expected_update(chain: Chain, x: Array, method: Method) -> ExpectedUpdate:
         coupling = curvature - a[:, :d].T
     coupling = np.vstack([coupling, np.zeros((len(matrix) - d, d))])
     eta = method.aux_lr_ratio
-    system = np.block([[matrix, coupling], [eta * a, eta * curvature]])
+    system = np.block([[matrix + ridge, coupling], [eta * a, eta * curvature]])
     return ExpectedUpdate(system, np.concatenate([offset, eta * b]), d)
 
 

@@ -105,6 +105,8 @@ class Job:
         if self.wanted:
             known = {name for population in self.populations for name in population.metric_names()}
             if missing := [name for name in self.wanted if name not in known]:
+                if missing[0] in self.about and self.notes:
+                    raise InputError(" ".join(self.notes))
                 raise unknown("metric", missing[0], known)
 
     def _runs_in_a_chunk(self, bytes_per_run: float) -> int:
@@ -119,12 +121,14 @@ class Job:
     def _consult_meters(self) -> None:
         """What each metric is, and each setting's forecast and size of values."""
         self.about: dict[str, About] = {}
+        self.notes: dict[str, None] = {}
         self.scales = np.zeros(len(self.settings))
         self.forecasts: list[Forecast | None] = [None] * len(self.settings)
         for batch, population in zip(self.batches, self.populations, strict=True):
             population.prepare(population.settings, self.seeds)
             for meter in population.meters:
                 self.about |= meter.about
+                self.notes |= dict.fromkeys(meter.notes)
             self.scales[batch] = population.meters[0].scale
             for i, forecast in zip(batch, population.meters[0].forecasts, strict=False):
                 self.forecasts[i] = forecast
@@ -136,6 +140,8 @@ class Job:
         facts = [population.assembly.facts for population in self.populations]
         if not quiet:
             announce(self.settings, facts, self.forecasts)
+            for note in self.notes:
+                log.info("%s", note)
         if len(self.chunks) > len(self.batches):
             log.info("Training in %d chunks, one after another.", len(self.chunks))
         if stored := folder.read_config_of_work():
@@ -270,7 +276,7 @@ class Job:
             "block_runs": whole.block(),
             "unit": self.unit,
             "num_seeds": len(self.seeds),
-            "metrics": {name: self.about[name]._asdict() for name in whole.by_run["initial"]},
+            "metrics": {name: self.about.get(name, About(name))._asdict() for name in whole.by_run["initial"]},
             "initial": summary.initial_figures(whole.by_run["initial"]),
             "settings": summary.summarize(self.settings, *figures),
         }, staged=True)  # fmt: skip

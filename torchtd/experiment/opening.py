@@ -48,4 +48,7 @@ def announce(settings: list[Setting], facts: list[Facts], forecasts: list[Foreca
             log.info("%s: %s.", f"Theory {label(setting.params)}".strip(), forecast.sentence)
     else:
         verdicts = Counter(forecast.stable for _, forecast in known)
-        log.info("Theory: %d of %d settings are unstable.", verdicts[False], len(known))
+        if verdicts[None] < len(known):
+            log.info("Theory: %d of %d settings are unstable.", verdicts[False], len(known))
+        else:
+            log.info("Theory %s: %s.", label(known[0][0].params), known[0][1].sentence)

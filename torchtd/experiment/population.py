@@ -138,6 +138,10 @@ class Population:
             learned["value.reward_scale"] = deviation(
                 self.runs.read("learner", "returns", "variance")
             )
+        if self.setting.algo.centering:
+            average = self.runs.read("learner", "memory", "average_reward")
+            scale = learned.get("value.reward_scale", 1)
+            learned["value.offset"] = scale * average / (1 - self.problem.gamma)
         return {
             name.removeprefix("value."): w.to(self.like.dtype) if w.is_floating_point() else w
             for name, w in (self.given["fixed"] | learned).items()

@@ -5,6 +5,8 @@ from torchtd.losses.average_reward import AverageReward
 from torchtd.losses.base import Eligibility, Loss, Needs
 from torchtd.losses.emphasis import Emphasis
 from torchtd.losses.gradient_td import GTD2, HTD, TDC, TDRC, ProximalGTD2, StreamingTDRC
+from torchtd.losses.iterated import IteratedTD
+from torchtd.losses.learned_emphasis import LearnedEmphasis
 from torchtd.losses.least_squares import LSTD
 from torchtd.losses.n_step import NStep
 from torchtd.losses.online import Online
@@ -17,7 +19,7 @@ from torchtd.losses.usage import Usage
 
 __all__ = [
     "GTD2", "HTD", "LSTD", "TDC", "TDRC", "AverageReward", "AveragerTD", "Eligibility", "Emphasis",
-    "Expected", "Greedy", "Loss", "NStep", "Needs", "Online", "ProximalGTD2", "ResidualGradient",
-    "Sarsa", "SemiGradient", "StateValue", "StreamingTDRC", "Target", "Trace", "TrueOnlineTD",
-    "Usage", "cuts",
+    "Expected", "Greedy", "IteratedTD", "LearnedEmphasis", "Loss", "NStep", "Needs", "Online",
+    "ProximalGTD2", "ResidualGradient", "Sarsa", "SemiGradient", "StateValue", "StreamingTDRC",
+    "Target", "Trace", "TrueOnlineTD", "Usage", "cuts",
 ]  # fmt: skip

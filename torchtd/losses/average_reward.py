@@ -15,8 +15,11 @@ class AverageReward:
 
         δ = R − R̄ + v(S′) − v(S),    R̄ ← R̄ + βρδ
 
-    Give batches a discount of 1. All rows share one R̄, which moves by their mean update. It is
-    kept in float64, where small steps are not rounded away.
+    Give batches a discount of 1. With a smaller one this is reward centering (Naik et al. 2024),
+    and the values rest at v_π − R̄/(1 − γ).
+
+    All rows share one R̄, which moves by their mean update. It is kept in float64, where small
+    steps are not rounded away.
 
     Args:
         lr: β.

@@ -42,11 +42,14 @@ class Needs:
         linear: a linear network.
         plain_sgd: SGD with no momentum, weight decay or clipping.
         samples: sampled steps, and not the expected update.
+        arrivals: what tells how each state was reached: the batch's `first`, and its `rho` and
+            `interest` for action values and under replay too.
     """
 
     linear: bool = False
     plain_sgd: bool = False
     samples: bool = False
+    arrivals: bool = False
 
 
 class Loss(nn.Module):

@@ -128,7 +128,7 @@ class Online(nn.Module):
         if self.n_step:
             state["window"] = self.n_step.initial_state(batch)
         if self.emphasis:
-            state["follow_on"] = torch.zeros_like(batch.discount)
+            state["follow_on"] = self.emphasis.initial_state(batch)
         if self.average_reward:
             state["average_reward"] = batch.discount.new_zeros((), dtype=torch.float64)
         if self.usage:

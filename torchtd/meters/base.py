@@ -38,11 +38,13 @@ class Meter:
     about: each metric that it may give.
     scale: the size of the true values and the rewards, for judging divergence; 0 if unknown.
     forecasts: what theory predicts for each setting, where it does.
+    notes: what a user should know of its metrics, before training.
     """
 
     about: Mapping[str, About] = {}
     scale: float | Array = 0
     forecasts: Sequence[Forecast | None] = ()
+    notes: Sequence[str] = ()
 
     def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
         """From the runs and their value networks' weights to metrics, each `[runs]`."""

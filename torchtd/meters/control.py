@@ -21,6 +21,7 @@ from torchtd.envs.maze import MOVES, MazeMDP
 from torchtd.exact.control import policy_action_values
 from torchtd.meters.base import About, Meter, Point
 from torchtd.meters.readout import Readout, Tasks
+from torchtd.meters.rollouts import horizon
 from torchtd.policies import greedy
 from torchtd.trees import Tree, tree_map
 
@@ -29,7 +30,10 @@ log = logging.getLogger(__name__)
 DEFAULT_CAP = 1000
 _MOST_STATES_FOR_GAIN = 500
 _FINAL_SHARE, _MOST_FINAL_STEPS = 0.2, 20_000
-EVAL_RETURN = {"eval_return": About("greedy return", "higher", 4)}
+EVAL_RETURN = {
+    "eval_return": About("greedy return", "higher", 4),
+    "overestimation": About("overestimation", None),
+}
 START_VALUE = {"start_value": About("start value", None, 5)}
 
 
@@ -48,6 +52,12 @@ def final_episodes(assembly: Assembly, length: float) -> int:
     return int(max(setting.eval.final_episodes or fitting, setting.eval.episodes))
 
 
+def greedy_metrics(assembly: Assembly, returns: Array, excess: Array) -> dict[str, Array]:
+    """Differential values are no returns, so they have no overestimation."""
+    differential = assembly.setting.algo.differential
+    return {"eval_return": returns} | ({} if differential else {"overestimation": excess})
+
+
 class ExactControl(Meter):
     """On a finite MDP the greedy policy's return is computed, not sampled."""
 
@@ -59,6 +69,7 @@ class ExactControl(Meter):
 
     def __init__(self, assembly: Assembly, mdp: exact.MDP, settings: list[Setting]) -> None:
         self.mdp, self.readout, self.cap = mdp, Readout(assembly), episode_cap(assembly)
+        self.assembly = assembly
         self.states = torch.arange(mdp.num_states, device=assembly.like.device)[:, None]
         self.best = exact.optimal_action_values(mdp)
         size = max(_rms(self.best), _rms(mdp.outcomes.reward))
@@ -112,10 +123,13 @@ class ExactControl(Meter):
         q = self.action_values(weights)
         chosen = greedy(torch.from_numpy(q)).numpy()
         distinct, which = np.unique(chosen, axis=0, return_inverse=True)
-        found = {
-            "eval_return": exact.expected_return(self.mdp, distinct, self.cap)[which],
-            "optimal_actions": ((chosen > 0) <= self.optimal).all(2).mean(1),
-        }
+        returns = discounted = exact.expected_return(self.mdp, distinct, self.cap)
+        if (gamma := self.mdp.gamma) < 1 and (not point.wanted or "overestimation" in point.wanted):
+            steps = math.ceil(min(2 * horizon(gamma), LONGEST_EPISODE))
+            discounted = exact.expected_return(self.mdp, distinct, steps, gamma)
+        excess = q.max(2) @ self.mdp.start - discounted[which]
+        found = greedy_metrics(self.assembly, returns[which], excess)
+        found["optimal_actions"] = ((chosen > 0) <= self.optimal).all(2).mean(1)
         if not self.mdp.outcomes.terminal.any() and len(self.states) <= _MOST_STATES_FOR_GAIN:
             parts = np.array_split(distinct, len(distinct) // 64 + 1)
             found["gain"] = np.concatenate([exact.gain(self.mdp, part) for part in parts])[which]
@@ -165,26 +179,26 @@ class GreedyTask(_OnTask):
     def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
         count = final_episodes(self.assembly, self.cap) if point.last else self.episodes
         rounds = range(math.ceil(count / self.episodes))
-        returns = torch.cat([self._play(weights, runs, point.at, i) for i in rounds], 1)
-        return {"eval_return": returns[:, :count].mean(1).numpy(force=True)}
+        each = torch.cat([self._play(weights, runs, point.at, i) for i in rounds], 2)
+        return greedy_metrics(self.assembly, *each[..., :count].mean(2).numpy(force=True))
 
     def close(self) -> None:
         if self.plays:
             self.plays.close()
 
     def _play(self, weights: Tree, runs: Runs, at: int, turn: int) -> torch.Tensor:
-        """The returns of `eval.episodes` episodes, `[runs, episodes]`."""
+        """The returns of `eval.episodes` episodes, and their excesses: `[2, runs, episodes]`."""
         seeds = threefry((self.seeds, 0), (torch.full_like(self.seeds, at), turn))[0]
         begin = partial(greedy_episodes.start, like=self.assembly.like)
         start = over_runs(begin, self.starts(seeds, self.episodes))
         given = {"seed": seeds, "weights": weights, "hyper": self.hyper}
+        given["gamma"] = self.assembly.like.new_full(seeds.shape, self.assembly.problem.gamma)
         if self.plays is None:
             self.plays = Runs(self.program, start, given, replace(runs.engine, planned=None))
         self.plays.write(start, "state")
         self.plays.write(given, "given")
         self.plays.advance(self.cap)
-        returns: torch.Tensor = self.plays.read("total").to(torch.float64, copy=True)
-        return returns
+        return torch.stack([self.plays.read(name) for name in ("total", "excess")]).double()
 
 
 class StartValue(_OnTask):

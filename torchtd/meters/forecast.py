@@ -1,5 +1,6 @@
 """What the linear theory says of a setting before it trains."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ from torchtd.building.optimizers import is_sgd
 from torchtd.building.rules import Rule
 from torchtd.building.theory import method_of
 from torchtd.config.schema import Setting
-from torchtd.exact import ExpectedUpdate
+from torchtd.exact import ExpectedUpdate, Method
 from torchtd.exact.expected_update import expected_update
 
 _STEP_SIZE_ALONE = (
@@ -25,7 +26,7 @@ _STEP_SIZE_ALONE = (
 class Forecast:
     """Attributes:
     solutions: where the expected update rests, `[tables of features, d]`.
-    stable: whether it converges there; None for a method that solves directly.
+    stable: whether it converges there; None for a method that solves directly, and for a network.
     max_step_size: the largest stable step size of plain SGD.
     """
 
@@ -36,17 +37,26 @@ class Forecast:
 
 
 def forecasts(settings: list[Setting], rule: Rule, tables: list[Array]) -> list[Forecast | None]:
-    """A forecast for each setting that the theory covers. Step sizes share their analysis."""
-    known: dict[tuple[float, ...], list[ExpectedUpdate]] = {}
-    found: list[Forecast | None] = []
+    """A forecast for each setting that the theory covers."""
     chain = rule.representation.problem.chain
     assert chain
+    each = by_method(settings, rule, lambda m: [expected_update(chain, x, m) for x in tables])
+    return [_forecast(s, rule, x) if x else None for s, x in zip(settings, each, strict=True)]
+
+
+def by_method[T](
+    settings: list[Setting], rule: Rule, analyse: Callable[[Method], T]
+) -> list[T | None]:
+    """The analysis of each setting's method, if it has one. Step sizes share theirs, unless a soft
+    target network's rate is measured against them."""
+    known: dict[tuple[float, ...], T | None] = {}
+    found = []
     for s in settings:
-        key = tuple(x for name, x in s.varying.items() if not name.startswith(_STEP_SIZE_ALONE))
+        alone = () if s.algo.target_rate else _STEP_SIZE_ALONE
+        key = tuple(x for name, x in s.varying.items() if not name.startswith(alone))
         if key not in known:
-            method = method_of(s, rule)
-            known[key] = [expected_update(chain, x, method) for x in tables] if method else []
-        found.append(_forecast(s, rule, known[key]) if known[key] else None)
+            known[key] = analyse(method) if (method := method_of(s, rule)) else None
+        found.append(known[key])
     return found
 
 
@@ -58,7 +68,12 @@ def _forecast(s: Setting, rule: Rule, updates: list[ExpectedUpdate]) -> Forecast
     if unstable := [update for update in updates if not update.stable]:
         share = f" for {len(unstable)} of {len(updates)} seeds' features" * (len(updates) > 1)
         worst = min(update.eigenvalues[0].real for update in unstable)
-        sentence = f"UNSTABLE at any step size{share}: an eigenvalue has real part {worst:.4g}"
+        when = (
+            "at this ratio of algo.target_rate to optim.lr"
+            if s.algo.target_rate
+            else "at any step size"
+        )
+        sentence = f"UNSTABLE {when}{share}: an eigenvalue has real part {worst:.4g}"
         return Forecast(solutions, False, 0.0, f"the expected update is {sentence}")
     per_step = not (s.algo.usage or s.algo.episodic or rule.part.requires("lr"))
     options = s.optim.options
@@ -69,5 +84,20 @@ def _forecast(s: Setting, rule: Rule, updates: list[ExpectedUpdate]) -> Forecast
     lr = s.optim.lr * (1 - options.get("dampening", 0) * bool(momentum))
     stable = all(update.stable_at(lr, momentum) for update in updates)
     verdict = "stable" if stable else "UNSTABLE at this step size"
+    if s.algo.target_rate:  # The limit would hold only if that rate grew with the step size.
+        return Forecast(solutions, stable, None, f"the expected update is {verdict}")
     sentence = f"the expected update is {verdict} (plain SGD needs optim.lr < {limit:.3g})"
     return Forecast(solutions, stable, limit, sentence)
+
+
+def local_forecast(least_eigenvalues: Array) -> Forecast:
+    """From the linear test on each seed's first gradients. It gives no verdict, since the gradients
+    change as a network learns. docs/networks.md has how often each outcome diverged."""
+    failing, count = int((least_eigenvalues < 0).sum()), len(least_eigenvalues)
+    sentence = f"at the first weights, the linear test fails for {failing} of {count} seeds"
+    caveat = (
+        "Such runs diverge more often, but many recover"
+        if failing
+        else "That is no promise for later weights"
+    )
+    return Forecast(np.empty(0), None, None, f"{sentence}. {caveat}")

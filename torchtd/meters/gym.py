@@ -18,7 +18,13 @@ from torchtd.envs.gym_saving import Restored
 from torchtd.envs.gym_state import freeze_statistics
 from torchtd.experiment.gym_runs import GymRuns
 from torchtd.meters.base import Meter, Point
-from torchtd.meters.control import EVAL_RETURN, START_VALUE, episode_cap, final_episodes
+from torchtd.meters.control import (
+    EVAL_RETURN,
+    START_VALUE,
+    episode_cap,
+    final_episodes,
+    greedy_metrics,
+)
 from torchtd.meters.readout import Readout
 from torchtd.policies import greedy, masked, sample
 from torchtd.trees import Tree
@@ -96,23 +102,23 @@ class GreedyGym(_Evaluating):
         for run, seed in enumerate(self.seeds):
             own, keys = {name: w[run] for name, w in weights.items()}, (seed, EVALUATION, point.at)
             with self.like_training(run, runs) as drivers:
-                total, steps = self._play(own, drivers, keys, range(count := self.episodes))
+                totals = self._play(own, drivers, keys, range(count := self.episodes))
                 if point.last:
-                    count = final_episodes(self.assembly, steps / self.episodes)
-                    total += self._play(own, drivers, keys, range(self.episodes, count))[0]
-            means.append(total / count)
-        return {"eval_return": np.array(means)}
+                    count = final_episodes(self.assembly, totals[2] / self.episodes)
+                    totals += self._play(own, drivers, keys, range(self.episodes, count))
+            means.append(totals[:2] / count)
+        return greedy_metrics(self.assembly, *np.array(means).T)
 
     def _play(
         self, weights: Tree, drivers: list[Driver], keys: tuple[int, ...], episodes: range
-    ) -> tuple[float, int]:
-        """The episodes' summed return, and their steps. Each environment plays a fixed share of
-        them, so that short ones are not favoured."""
+    ) -> Array:
+        """The sums of the episodes' returns, of their excesses as in `greedy_episodes`, and of their
+        steps. Each environment plays a fixed share of them, so that short ones are not favoured."""
         share, more = divmod(len(episodes), len(drivers))
         left = {d: share + (i < more) for i, d in enumerate(drivers) if share + (i < more)}
         for driver, episode in zip(left, episodes, strict=False):
             driver.reset(stream_seed(*keys, episode))
-        ties, total, steps = np.random.default_rng([*keys, episodes.start]), 0.0, 0
+        ties, total, excess, steps = np.random.default_rng([*keys, episodes.start]), 0.0, 0.0, 0
         while playing := [driver for driver, count in left.items() if count]:
             q = self.values(weights, playing)
             if any(driver.mask is not None for driver in playing):
@@ -120,13 +126,16 @@ class GreedyGym(_Evaluating):
                 masks: Any = np.stack([every if d.mask is None else d.mask for d in playing])
                 q = masked(q.nan_to_num(), torch.from_numpy(masks).to(q.device))
             actions = sample(greedy(q), q.new_tensor(ties.random(len(q)))).tolist()
-            for driver, action in zip(playing, actions, strict=True):
+            for driver, action, value in zip(playing, actions, q.amax(1).tolist(), strict=True):
+                age = len(driver.actions)
                 _, reward, *ends = driver.step(action)
                 if capped := len(driver.actions) >= self.cap:
                     driver.reset()
+                rest = value if (capped or ends[1]) and not ends[0] else reward
+                excess += (0 if age else value) - self.assembly.problem.gamma**age * rest
                 total, steps = total + reward, steps + 1
                 left[driver] -= any(ends) or capped
-        return total, steps
+        return np.array([total, excess, steps])
 
 
 class GymStartValue(_Evaluating):

@@ -1,7 +1,8 @@
 """Exact errors of state values on a finite MDP."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -9,12 +10,14 @@ from torch import Tensor
 
 from torchtd.arrays import Array
 from torchtd.building.assembly import Assembly
+from torchtd.building.initial import initial_tensors
 from torchtd.config.schema import Setting
 from torchtd.engine import Runs
 from torchtd.exact.objectives import Objectives
+from torchtd.exact.tangent import TangentTest
 from torchtd.functional import trainable
 from torchtd.meters.base import About, Meter, Point
-from torchtd.meters.forecast import forecasts
+from torchtd.meters.forecast import Forecast, by_method, forecasts, local_forecast
 from torchtd.meters.readout import Readout
 from torchtd.nets import Averager
 from torchtd.trees import Tree
@@ -24,6 +27,7 @@ log = logging.getLogger(__name__)
 MOST_OPERATIONS_ONCE = 2e10
 MOST_OPERATIONS_EACH_POINT = 1e8
 """Limits on states × weights × the smaller of the two, which is what a projection costs."""
+MOST_STATES_TO_TEST, _SEEDS_TO_FORECAST = 64, 100
 
 
 class Errors(Meter):
@@ -58,8 +62,8 @@ def prediction_meter(
     affordable = max(states, width) * width**2 <= MOST_OPERATIONS_ONCE
     if isinstance(network, Averager):
         tables = [network.kernel(assembly.encoder.table).double().numpy(force=True)]
-    elif not assembly.representation.linear or not affordable:
-        return NetworkErrors(objectives, assembly, np.stack(tables))
+    elif not assembly.representation.linear or not affordable or assembly.setting.algo.centering:
+        return NetworkErrors(objectives, settings, seeds, assembly, np.stack(tables))
     return LinearErrors(objectives, settings, assembly, tables)
 
 
@@ -109,8 +113,21 @@ class LinearErrors(Errors):
 class NetworkErrors(Errors):
     """Evaluates every state, in float64. PBE projects on the network's tangent space."""
 
-    def __init__(self, objectives: Objectives, assembly: Assembly, tables: Array) -> None:
+    about: Mapping[str, About] = {
+        **Errors.about,
+        "least_eigenvalue": About("least eigenvalue", "higher"),
+    }
+
+    def __init__(
+        self,
+        objectives: Objectives,
+        settings: list[Setting],
+        seeds: range,
+        assembly: Assembly,
+        tables: Array,
+    ) -> None:
         super().__init__(objectives)
+        self.settings, self.seeds, self.assembly, self.tables = settings, seeds, assembly, tables
         self.readout = Readout(assembly, torch.float64)
         self.groups = np.arange(tables.shape[1])
         if len(tables) == 1:
@@ -123,23 +140,62 @@ class NetworkErrors(Errors):
         self.size = size
         if not self.projects:
             log.info("No rmspbe: projecting %d states on %d weights is too slow.", states, size)
+        self.tests: list[TangentTest | None] = [None]
+        chain = objectives.chain
+        if self.projects and chain.mdp.num_states <= MOST_STATES_TO_TEST:
+            self.tests = by_method(settings, assembly.rule, partial(TangentTest, chain))
+
+    @cached_property
+    def forecasts(self) -> list[Forecast | None]:  # type: ignore[override]
+        if self.assembly.representation.linear and self.projects:
+            return forecasts(self.settings, self.assembly.rule, list(self.tables))
+        if not any(self.tests):
+            return []
+        seeds = self.seeds[:_SEEDS_TO_FORECAST]
+        changing, fixed = initial_tensors(self.assembly, self.settings[:1], seeds)
+        named = (fixed | changing).items()
+        weights = {k.removeprefix("value."): w for k, w in named if k.startswith("value.")}
+        both = np.concatenate([*self._parts(weights, len(seeds), gradients=True)])
+        features = both[:, self.groups, 1:]
+        found = {x: local_forecast(x.least_eigenvalue(features)) for x in {*self.tests} if x}
+        return [found[test] if test else None for test in self.tests]
 
     def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
-        inputs = self.inputs.expand(runs.count, -1, -1) if len(self.inputs) == 1 else None
-        if inputs is None:
-            inputs = self.inputs.repeat(runs.count // len(self.inputs), 1, 1)
-        parts, projects = [], self.projects and (not point.wanted or "rmspbe" in point.wanted)
-        numbers = inputs.shape[1] * (self.size if projects else 256)
-        linearise = self._linearise if projects else self._values
-        for part in self.readout.in_parts(linearise, numbers, weights, inputs):
-            both = part.numpy(force=True)
+        def wanted(name: str) -> bool:
+            return self.projects and (not point.wanted or name in point.wanted)
+
+        tests, parts, done = wanted("least_eigenvalue") and any(self.tests), [], 0
+        for both in self._parts(weights, runs.count, wanted("rmspbe") or tests):
             values = both[:, self.groups, 0]
             errors = self.objectives.of_values(values)
-            if projects:
+            if wanted("rmspbe"):
                 errors["pbe"] = self.objectives.projected(values, both[..., 1:], self.groups)
-            parts.append(errors)
-        names = [name for name in ("ve", "pbe", "be", "tde") if name in parts[0]]
-        return {f"rms{k}": np.sqrt(np.concatenate([p[k] for p in parts])) for k in names}
+            names = [name for name in ("ve", "pbe", "be", "tde") if name in errors]
+            parts.append({f"rms{name}": np.sqrt(errors[name]) for name in names})
+            if tests:
+                parts[-1]["least_eigenvalue"] = self._least_eigenvalues(both[..., 1:], done)
+            done += len(both)
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _least_eigenvalues(self, gradients: Array, first_run: int) -> Array:
+        settings = (first_run + np.arange(len(gradients))) // len(self.seeds)
+        found = np.full(len(gradients), np.nan)
+        for i in np.unique(settings):
+            if test := self.tests[i]:
+                found[settings == i] = test.least_eigenvalue(
+                    gradients[settings == i][:, self.groups]
+                )
+        return found
+
+    def _parts(self, weights: Tree, count: int, gradients: bool) -> Iterator[Array]:
+        """For some runs at a time, each input's value, and then its gradient if asked for."""
+        inputs = self.inputs.expand(count, -1, -1) if len(self.inputs) == 1 else None
+        if inputs is None:
+            inputs = self.inputs[torch.arange(count) % len(self.inputs)]
+        numbers = inputs.shape[1] * (self.size if gradients else 256)
+        function = self._linearise if gradients else self._values
+        for part in self.readout.in_parts(function, numbers, weights, inputs):
+            yield part.numpy(force=True)
 
     def _values(self, weights: Tree, inputs: Tensor) -> Tensor:
         return self.readout.outputs(weights, inputs).reshape(-1, 1)

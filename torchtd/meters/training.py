@@ -16,6 +16,7 @@ from torchtd.meters.control import ExactControl, GreedyTask, StartValue
 from torchtd.meters.prediction import prediction_meter
 from torchtd.meters.probing import Probing
 from torchtd.meters.readout import Readout, Tasks
+from torchtd.meters.value_error import METRICS, SampledError
 from torchtd.naming import short
 from torchtd.store.statistics import LARGEST_REWARD, is_single_weight
 from torchtd.trees import Tree
@@ -35,6 +36,9 @@ def make_meters(
     problem, setting = assembly.problem, assembly.setting
     run_seeds = [*seeds] * len(settings)
     meters: list[Meter] = []
+    if not (problem.mdp or problem.control) and setting.eval.rollout_seconds:
+        if not setting.metrics or METRICS.keys() & {*setting.metrics}:
+            meters.append(SampledError(Readout(assembly), settings))
     if problem.chain:
         meters.append(prediction_meter(settings, seeds, assembly))
     elif problem.mdp:
@@ -49,7 +53,7 @@ def make_meters(
         meters.append((GreedyTask if problem.control else StartValue)(assembly, settings, seeds))
     if not problem.chain:
         meters.append(_Totals(setting.num_envs))
-    if setting.algo.differential:
+    if setting.algo.learns_average_reward:
         meters.append(_AverageReward())
     readout = Readout(assembly)
     meters += [Probing("torchtd.metrics.WeightNorm", readout, run_seeds), _EachWeight(readout)]

@@ -54,6 +54,11 @@ class History:
         return [name for name in names + ratios if not self.wanted or name in self.wanted]
 
     def record(self, measured: dict[str, Array]) -> None:
+        """Runs keep the metrics that they began with, whatever a later version can measure."""
+        if self.length:
+            usual = {*self.series, *self.ends, LARGEST_REWARD}
+            measured = {name: x for name, x in measured.items() if name in usual}
+            measured = {k: np.full(x.shape[1], np.nan) for k, x in self.series.items()} | measured
         sources = [x for name in self.wanted or () for x in RATIOS_OF_TOTALS.get(name, [name])]
         for name, values in measured.items():
             if name != LARGEST_REWARD and (name in sources or not self.wanted):
