@@ -66,7 +66,7 @@ class Method:
 
 @dataclass(frozen=True, eq=False)
 class ExpectedUpdate:
-    """E[Δu] = α(offset − matrix @ u), where u is w, followed by R̄, and by h or θ, if the method has them."""
+    """E[Δu] = α(offset − matrix @ u), where u is w, then any R̄, and then any h or θ."""
 
     matrix: Array
     offset: Array

@@ -276,7 +276,7 @@ class Job:
             "block_runs": whole.block(),
             "unit": self.unit,
             "num_seeds": len(self.seeds),
-            "metrics": {name: self.about.get(name, About(name))._asdict() for name in whole.by_run["initial"]},
+            "metrics": {k: self.about.get(k, About(k))._asdict() for k in whole.by_run["initial"]},
             "initial": summary.initial_figures(whole.by_run["initial"]),
             "settings": summary.summarize(self.settings, *figures),
         }, staged=True)  # fmt: skip

@@ -13,13 +13,13 @@ from torchtd.transition import Transition
 
 
 class IteratedTD(Loss):
-    """Gradient iterated TD (arXiv 2603.07833): K heads, each fitted to the backup of the one before.
+    """Gradient iterated TD (arXiv 2603.07833): K heads, each fitted to the last one's backup.
 
         δ_k = R + γ′v_{k−1}(S′) − v_k(S),    Δw = αρ Σ_k [δ_k∇v_k(S) − h_k(S)γ′∇v_{k−1}(S′)]
 
     v₀ is frozen: it is the first head of the target network. Each h_k learns ρδ_k, as in TDRC. With
-    exact h, the expected update is −½∇Σ_k‖Bv_{k−1} − v_k‖². To move the chain on by one backup, copy
-    `value` to the target network, and then replace each head's parameters by `nets.heads.shifted`.
+    exact h, the expected update is −½∇Σ_k‖Bv_{k−1} − v_k‖². To move the chain on by one backup,
+    copy `value` to the target network, and then pass the heads' parameters through `heads.shifted`.
 
     Args:
         value: a `Heads`.

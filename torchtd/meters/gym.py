@@ -112,8 +112,8 @@ class GreedyGym(_Evaluating):
     def _play(
         self, weights: Tree, drivers: list[Driver], keys: tuple[int, ...], episodes: range
     ) -> Array:
-        """The sums of the episodes' returns, of their excesses as in `greedy_episodes`, and of their
-        steps. Each environment plays a fixed share of them, so that short ones are not favoured."""
+        """The episodes' summed returns, excesses (see `greedy_episodes`) and steps. Each
+        environment plays a fixed share of them, so that short ones are not favoured."""
         share, more = divmod(len(episodes), len(drivers))
         left = {d: share + (i < more) for i, d in enumerate(drivers) if share + (i < more)}
         for driver, episode in zip(left, episodes, strict=False):

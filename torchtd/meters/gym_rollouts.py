@@ -78,7 +78,7 @@ class GymRollouts:
         """The behaviour's observations and actions, to the episode's end or for so many steps."""
         limit = min(self.problem.time_limit or rollouts.LONGEST_VISIT, rollouts.LONGEST_VISIT)
         self.driver.reset(seed)
-        seen, actions, self.ended = [], [], False
+        seen, actions, self.ended = [], list[int](), False
         while not self.ended and len(actions) < (limit if steps is None else steps):
             seen.append(self.driver.obs.copy())
             actions.append(self._action(self.behavior))

@@ -1,4 +1,4 @@
-"""True values without a model: the target policy's returns from states that the behaviour visits."""
+"""True values without a model: the target policy's returns from the behaviour's states."""
 
 import math
 import time

@@ -36,9 +36,9 @@ def make_meters(
     problem, setting = assembly.problem, assembly.setting
     run_seeds = [*seeds] * len(settings)
     meters: list[Meter] = []
-    if not (problem.mdp or problem.control) and setting.eval.rollout_seconds:
-        if not setting.metrics or METRICS.keys() & {*setting.metrics}:
-            meters.append(SampledError(Readout(assembly), settings))
+    wanted = not setting.metrics or METRICS.keys() & {*setting.metrics}
+    if wanted and setting.eval.rollout_seconds and not (problem.mdp or problem.control):
+        meters.append(SampledError(Readout(assembly), settings))
     if problem.chain:
         meters.append(prediction_meter(settings, seeds, assembly))
     elif problem.mdp:

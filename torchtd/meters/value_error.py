@@ -46,7 +46,7 @@ class SampledError(Meter):
         self.tests = []
         for s in settings:
             if (key := repr(_of_the_problem(s))) not in known:
-                known[key] = test_set(s)
+                known[key] = make_test_set(s)
             self.tests.append(known[key])
         self.notes = [*dict.fromkeys(map(_note, known.values()))]
         sizes = (0 if isinstance(x, str) else x.errors(0 * x.weight[None])[0] for x in self.tests)
@@ -70,7 +70,7 @@ class SampledError(Meter):
         return dict(zip(METRICS, found, strict=True)) if usable else {}
 
 
-def test_set(s: Setting) -> TestSet | str:
+def make_test_set(s: Setting) -> TestSet | str:
     """The setting's test set, or else why it has none. Both are kept in the cache."""
     file = cache_folder() / "test_sets" / f"{digest([_of_the_problem(s), _code(s)])[:32]}.pt"
     with suppress(Exception):  # It is missing, or damaged.
@@ -125,7 +125,8 @@ def _code(s: Setting) -> list[bytes]:
     """Installed code has no digest in the config."""
     problem = make_problem(s)
     files = [*Path(__file__).parent.glob("*rollouts.py"), *Path(envs.__file__).parent.rglob("*.py")]
-    for kind in problem.gym.code if problem.gym else [type(problem.task)]:
+    kinds: Any = problem.gym.code if problem.gym else [type(problem.task)]
+    for kind in kinds:
         with suppress(TypeError, OSError):
             files.append(Path(inspect.getfile(kind)))
     return [file.read_bytes() for file in sorted(files) if file.is_file()]
@@ -137,10 +138,10 @@ def _note(test: TestSet | str) -> str:
     states, rollouts = test.returns.shape
     if rollouts == 1:
         return (
-            f"The environment cannot be copied, so rmsve is against one return from each of {states:,} "
-            "states. It includes the returns' own variance."
+            f"The environment cannot be copied, so rmsve is against one return from each of "
+            f"{states:,} states. It includes the returns' own variance."
         )
     return (
-        f"rmsve is on {states:,} states, with {rollouts} rollouts from each. The true values have a "
-        f"standard deviation of {test.spread():.3g}."
+        f"rmsve is on {states:,} states, with {rollouts} rollouts from each. The true values "
+        f"have a standard deviation of {test.spread():.3g}."
     )

@@ -9,6 +9,6 @@ from torchtd.nets.normalized import Normalized
 from torchtd.nets.spiral import Spiral
 
 __all__ = [
-    "MLP", "AuxHead", "Averager", "Conv", "Heads", "Linear", "Normalized", "PairLinear", "SparseLinear",
-    "Spiral", "Tangent", "zero_last_layer",
+    "MLP", "AuxHead", "Averager", "Conv", "Heads", "Linear", "Normalized", "PairLinear",
+    "SparseLinear", "Spiral", "Tangent", "zero_last_layer",
 ]  # fmt: skip

@@ -38,6 +38,6 @@ class Heads(nn.Module):
 
 
 def shifted(parameter: Tensor, count: int) -> Tensor:
-    """A parameter of `count` heads, in which each has taken the next one's place. The last stays."""
+    """A parameter of `count` heads, after each takes the next one's values. The last stays."""
     rows = len(parameter) // count
     return torch.cat([parameter[rows:], parameter[-rows:]])
