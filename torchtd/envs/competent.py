@@ -15,7 +15,7 @@ def mountain_car(obs: Tensor) -> Tensor:
 def cartpole(obs: Tensor) -> Tensor:
     """Push towards where the pole is falling, with a slight bias. It ignores the cart, which in
     time runs off the track."""
-    return _taking((obs[:, 2] + 0.3 * obs[:, 3] > 0.01).long(), 2, obs)
+    return _taking((obs[:, 2] + 0.3 * obs[:, 3] > 0.03).long(), 2, obs)
 
 
 def acrobot(obs: Tensor) -> Tensor:

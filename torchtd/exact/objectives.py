@@ -113,4 +113,7 @@ def _triangle(matrix: Array) -> Array:
 def span(matrix: Array) -> Array:
     """Orthonormal columns that span those of `matrix`, padded with zero columns."""
     axes, sizes, _ = np.linalg.svd(matrix, full_matrices=False)
-    return np.asarray(axes * (sizes > RANK_TOLERANCE * sizes[..., :1])[..., None, :])
+    least: Array = RANK_TOLERANCE * sizes[..., :1]  # Nested in one line, this takes mypy minutes.
+    counts = np.greater(sizes, least)
+    spanning: Array = axes * counts[..., None, :]
+    return spanning

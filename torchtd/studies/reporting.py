@@ -38,7 +38,7 @@ def claim(out: Path, owner: str) -> None:
         write_atomically(mark, lambda file: None)
 
 
-def rerun(comparisons: list[Comparison], out: Path) -> None:
+def rerun(comparisons: list[Comparison], out: Path, seeds: int | None = None) -> None:
     """Train each method's best setting again, on seeds that had no part in choosing it. Methods
     that had no choice run too, so that all stay paired."""
     # These import torch, which takes longer than all the rest of a report.
@@ -50,7 +50,7 @@ def rerun(comparisons: list[Comparison], out: Path) -> None:
         first = 1 + max(int(e.seeds[-1]) for entries in c.methods.values() for e in entries)
         for method, entry in c.chosen.items():
             result, config = entry.sources[0][0], entry.config
-            config |= {"seed": first, "num_seeds": len(entry.seeds), "chunk_runs": None}
+            config |= {"seed": first, "num_seeds": seeds or len(entry.seeds), "chunk_runs": None}
             config = result.folder.with_own_problem(config)
             result.folder.require_same(with_digests(result.folder.with_own_problem(result.config)))
             config = {key: x for key, x in config.items() if key not in DIGESTS.values()}

@@ -37,7 +37,7 @@ def reproduce(study: Study, out: Path, overrides: list[str]) -> str:
             methods |= grouping.named(method, Result(jobs[problem, method]["out"]), panel.by)
         comparisons.append(Comparison(problem, methods, panel.metric, panel.score))
     if study.rerun:
-        reporting.rerun(comparisons, out)
+        reporting.rerun(comparisons, out, study.fresh_seeds)
 
     parts = [study.title]
     if comparisons:

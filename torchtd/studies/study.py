@@ -41,6 +41,7 @@ class Panel:
 class Study:
     """Attributes:
     figure: `curves`, `sensitivity`, or a function that draws, as `package.module.name`.
+    fresh_seeds: how many seeds the best settings are rerun on, if not as many as chose them.
     published: figures to print beside ours, by the name of a score or of a drawn value.
     """
 
@@ -49,6 +50,7 @@ class Study:
     problems: dict[str, Panel] = field(default_factory=dict)
     figure: str = "curves"
     rerun: bool = True
+    fresh_seeds: int | None = None
     published: dict[str, float | str] = field(default_factory=dict)
 
     def overrides(self, problem: str, method: str) -> list[str]:
@@ -67,6 +69,7 @@ _KINDS: dict[str, Any] = {
     **dict.fromkeys(("methods", "problems", "axes", "published"), (dict, "a mapping")),
     "by": (list, "a list"),
     "rerun": (bool, "true or false"),
+    "fresh_seeds": (int, "a whole number"),
 }
 _OF_PANELS = [each.name for each in fields(Panel)]
 
@@ -96,6 +99,8 @@ def _study(document: Any) -> Study:
         if not panel.methods or not all(isinstance(x, str) for x in panel.methods.values()):
             raise InputError("methods must give each method's keys as text, as in TD: algo=td.")
         problems[name] = panel
+    if document.get("fresh_seeds", 1) < 1:
+        raise InputError("fresh_seeds must be at least 1.")
     if not problems and document.get("figure", "curves") in ("curves", "sensitivity"):
         raise InputError("it has no methods.")
     return Study(problems=problems, **document)
