@@ -26,7 +26,8 @@ class TangentTest:
     def least_eigenvalue(self, features: Array) -> Array:
         """For `[runs, states, d]`, each run's least real part. A negative one means unstable.
 
-        Eigenvalues of zero do not count, since nothing moves along their directions.
+        Eigenvalues of zero do not count, since nothing moves along their directions. Nor do
+        directions that change no value.
         """
         kernel = features @ features.mT
         finite = np.isfinite(kernel).all((1, 2))
@@ -37,7 +38,8 @@ class TangentTest:
         for first in (0, count + self.averages):  # w, and then h or θ
             if first < size:
                 sides[:, first : first + count, first : first + count] = root
-        values = np.linalg.eigvals(sides.mT @ self.middle @ sides + self.constant)
+        used = np.eye(size) * sides.any(1)[:, None]
+        values = np.linalg.eigvals(sides.mT @ self.middle @ sides + used @ self.constant @ used)
         moving = abs(values) > RANK_TOLERANCE * abs(values).max(1, keepdims=True)
         least = np.where(moving, values.real, np.inf).min(1)
         return np.where(finite, np.where(moving.any(1), least, 0), np.nan)
