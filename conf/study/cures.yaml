@@ -3,7 +3,7 @@ title: TD, the other families and the cures, with an MLP on finite off-policy pr
 source: There are no published values. docs/networks.md discusses these.
 keys: >
   net=mlp steps=20000 eval_every=1000 num_seeds=30 metrics=[rmsve]
-  optim.lr=[0.0001,0.0003,0.001,0.003,0.01,0.03,0.1]
+  optim.lr=[0.0001,0.0003,0.001,0.003,0.01,0.03,0.1,0.3]
 score: final
 methods: &methods
   TD: algo=td

@@ -24,7 +24,7 @@ def cures(comparisons: list[Comparison]) -> Drawing:
     def diverged(c: Comparison, method: str) -> tuple[float, str]:
         entries = c.methods[method]
         share = sum(e.diverged for e in entries) / sum(len(e.seeds) for e in entries)
-        return share, f"{share:.0%}"
+        return share, f"{share:.1%}"
 
     def failing(c: Comparison, method: str) -> tuple[float, str]:
         limit = _first_error(c) / 2
