@@ -1,6 +1,6 @@
-"""The rivals: four studies by hand in JAX, each a jitted loop, vmapped over runs on all cores.
+"""The rivals: five studies by hand in JAX, each a jitted loop, vmapped over runs on all cores.
 
-    jax_rivals.py baird|tiles|deep|stream RUNS STEPS [gpu] [KEY=NUMBER ...]
+    jax_rivals.py baird|tiles|deep|stream|parallel RUNS STEPS [gpu] [KEY=NUMBER ...]
 
 Prints the steps per second, summed over runs and after compiling, and a figure of learning.
 Two things favour JAX. Random numbers come from a cheap hash, and a CPU takes the runs in blocks of
@@ -19,7 +19,7 @@ import jax  # noqa: E402
 import jax.numpy as jnp  # noqa: E402
 import numpy as np  # noqa: E402
 import optax  # noqa: E402
-from jax.lax import fori_loop, stop_gradient  # noqa: E402
+from jax.lax import fori_loop, scan, stop_gradient  # noqa: E402
 
 
 def bits(seed, counter):
@@ -165,19 +165,22 @@ def frame(game):
     return jnp.stack([*dots, game["bricks"]], -1)
 
 
+def network(key):
+    """16 filters and 128 units, for `outputs`."""
+    sizes = [(36, 16), (1024, 128), (128, 3)]
+    draws = (jax.random.uniform(jax.random.fold_in(key, n), (n, m)) for n, m in sizes)
+    return [((2 * w - 1) * len(w) ** -0.5, jnp.zeros(w.shape[1])) for w in draws]
+
+
+def outputs(net, x):
+    x = jnp.concatenate([x[i : i + 8, j : j + 8] for i, j in np.ndindex(3, 3)], -1)
+    for w, b in net[:-1]:
+        x = jax.nn.leaky_relu(jax.nn.standardize((x @ w + b).ravel(), epsilon=1e-5))
+    return x @ net[-1][0] + net[-1][1]
+
+
 def stream(seed, steps):
     """QRC(λ) on Breakout: two conv nets with layer norm, traces and SGD. Gives the mean return."""
-
-    def network(key):
-        sizes = [(36, 16), (1024, 128), (128, 3)]
-        draws = (jax.random.uniform(jax.random.fold_in(key, n), (n, m)) for n, m in sizes)
-        return [((2 * w - 1) * len(w) ** -0.5, jnp.zeros(w.shape[1])) for w in draws]
-
-    def outputs(net, x):
-        x = jnp.concatenate([x[i : i + 8, j : j + 8] for i, j in np.ndindex(3, 3)], -1)
-        for w, b in net[:-1]:
-            x = jax.nn.leaky_relu(jax.nn.standardize((x @ w + b).ravel(), epsilon=1e-5))
-        return x @ net[-1][0] + net[-1][1]
 
     def update(step, carry):
         nets, (trace_q, trace_h, z), game, held, x, moments, (paid, ended) = carry
@@ -219,7 +222,65 @@ def stream(seed, steps):
     return paid / ended
 
 
-STUDIES = {"baird": (baird, 32), "tiles": (tiles, 16), "deep": (deep, 4), "stream": (stream, 1)}
+def parallel(seed, steps, envs=128, length=32, epochs=2, minibatches=32):
+    """PQN on Breakout, with ε = 0.1. Gives the mean return."""
+    optimizer = optax.chain(optax.clip_by_global_norm(10), optax.radam(5e-4))
+    values, rows = jax.vmap(outputs, (None, 0)), envs * length
+
+    def move(game, held, q, u):
+        action = jnp.where(u[0] < 0.1 * 2**16, 3 * u[1] >> 16, q.argmax()).astype(jnp.int32)
+        held = jnp.where(u[2] < 0.1 * 2**16, held, action)
+        game, reward, over = play(game, held)
+        game = jax.tree.map(partial(jnp.where, over), serve((u[3] & 1).astype(jnp.int32)), game)
+        return game, held, action, reward, over
+
+    def cycle(number, carry):
+        net, moments, world, paid, ended = carry
+
+        def collect(world, step):
+            q = values(net, x := jax.vmap(frame)(world[0]))
+            u = bits(seed, (4 * envs * step + jnp.arange(4 * envs)).reshape(envs, 4))
+            game, held, *outcome = jax.vmap(move)(*world, q, u)
+            return (game, held), (x, q.max(1), *outcome)
+
+        def earlier(following, step):
+            best, reward, over = step
+            target = reward + jnp.where(over, 0, 0.99 * following)
+            return best + 0.65 * (target - best), target
+
+        def error(net, some):
+            q = jnp.take_along_axis(values(net, x[some]), action[some, None], 1)[:, 0]
+            return optax.l2_loss(q, targets[some]).mean()
+
+        def learn(carry, some):
+            change, moments = optimizer.update(jax.grad(error)(carry[0], some), carry[1])
+            return (optax.apply_updates(carry[0], change), moments), None
+
+        world, (x, best, action, reward, over) = scan(
+            collect, world, number * length + jnp.arange(length)
+        )
+        last = values(net, jax.vmap(frame)(world[0])).max(1)
+        targets = scan(earlier, last, (best, reward, over), reverse=True)[1].ravel()
+        x, action = x.reshape(rows, 10, 10, 4), action.ravel()
+        keys = bits(~seed, epochs * rows * number + jnp.arange(epochs * rows)).reshape(epochs, rows)
+        net, moments = scan(
+            learn, (net, moments), keys.argsort().reshape(epochs * minibatches, -1)
+        )[0]
+        return net, moments, world, paid + reward.sum(), ended + over.sum()
+
+    net, sides = network(jax.random.key(seed)), jnp.arange(envs) % 2
+    first = net, optimizer.init(net), (jax.vmap(serve)(sides), 0 * sides), 0.0, 0
+    paid, ended = fori_loop(0, steps // rows, cycle, first)[-2:]
+    return paid / ended
+
+
+STUDIES = {
+    "baird": (baird, 32),
+    "tiles": (tiles, 16),
+    "deep": (deep, 4),
+    "stream": (stream, 1),
+    "parallel": (parallel, 1),
+}
 
 if __name__ == "__main__":
     (study, block), (runs, steps) = STUDIES[sys.argv[1]], map(int, sys.argv[2:4])

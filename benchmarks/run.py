@@ -130,6 +130,11 @@ def stream():
     race_stream(2, 30_000)
 
 
+def parallel():
+    words = "algo=pqn env=minatar env.game=breakout algo.epsilon=0.1 eval.episodes=0"
+    race("parallel", words, 2, 100 * 4096, "episode_return", lambda x: x > 1)
+
+
 def one_run():
     ours = race_deep(1, 150_000)
     (theirs,) = script("sb3_cartpole.py")
@@ -246,8 +251,8 @@ def logs():
         print(f"Evaluating {shape} steps: {seconds:.1f} s, {peak / 1e9:.2f} GB")
 
 
-RACES = deep, one_run, sizes, stream, tiles, baird, large_table, sweep, evaluation, gym, own_loop
-BENCHMARKS = {f.__name__: f for f in (*RACES, start, scale, large_mdp, replay, logs, gpu)}
+RACES = deep, one_run, sizes, stream, parallel, tiles, baird, large_table, sweep, evaluation, gym
+BENCHMARKS = {f.__name__: f for f in (*RACES, own_loop, start, scale, large_mdp, replay, logs, gpu)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or BENCHMARKS:

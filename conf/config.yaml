@@ -15,7 +15,8 @@ eval_per_decade: null     # or at this many points for each power of ten, for a 
 metrics: null             # the metrics to keep, as in [rmspbe,package.Class]; by default all built-in ones
 seed: 0                   # runs use seed ... seed + num_seeds - 1
 num_seeds: 1
-num_envs: 1               # environments that feed each run; keys in steps count over all of them
+num_envs: auto            # environments that feed each run: 1, or more with algo.rollout.
+                          # Keys in steps count over all of them
 updates: sampled          # or expected: one sweep of the exact expected update per step
 device: auto              # cpu or cuda; auto takes a GPU for many deep runs
 dtype: auto               # float32, or float64 (the default for expected updates)
@@ -53,10 +54,11 @@ algo:
   rule: semi_gradient     # a built-in rule's name (see --help), or package.Class
   aux: auto               # h: a head on the last hidden layer, a network, or the tangent ∇v·h
   aux_lr_ratio: auto      # η: h's step size over optim.lr
+  aux_starts_at_zero: true  # with aux=network, zero h's last layer
   curvature: true         # with aux=tangent, keep the Hessian term
   # How much a sample counts
   cut: importance         # the off-policy correction of traces and n-step returns; or retrace,
-                          # tree_backup, action_dependent (lam is then ζ), uncorrected
+                          # tree_backup, action_dependent (lam is then ζ), uncorrected, late_retrace, peng
   rho_clip: null          # an upper bound on ρ
   emphasis: false
   emphasis_beta: null     # the follow-on trace's decay, if not γ
@@ -79,6 +81,9 @@ algo:
   # Deep learning
   replay: 0               # the replay memory's capacity; 0 learns from each step as it comes
   batch_size: 32
+  rollout: 0              # or collect this many steps in each environment, and then learn from them:
+  epochs: auto            # ... in this many passes
+  minibatches: auto       # ... each split into this many updates
   learning_starts: 0
   target_every: 0         # the steps between copies to a target network; 0 for none
   target_rate: null       # or a soft one, which moves this share of the way to the weights each update
@@ -104,4 +109,4 @@ optim:
   lr: auto                # used as given
   decay_steps: auto       # if not 0, the step size changes linearly over this many steps
   decay_to: auto          # ... to this share of lr
-  clip_norm: null         # an upper bound on the norm of the whole gradient
+  clip_norm: auto         # an upper bound on the norm of the whole gradient; 10 with rollouts, else null

@@ -3,6 +3,7 @@
 #
 # `when` tests keys, those that an earlier entry filled in too, and what the parts are:
 #   control: the run learns action values      replayed: it learns from a replay memory
+#   rollouts: it learns from rollouts
 #   finite: the problem is an MDP              task: it is a Task with continuous observations
 #   coordinates: the size of an observation    theory: the rule's, as in tdc
 #   net, optim: the built-in option that the part is, or derives from
@@ -20,6 +21,7 @@
 
 - set:
     steps: 3000
+    num_envs: 1
     points: 100
     steps_per_episode: 10
     divergence.error_factor: 10
@@ -44,14 +46,20 @@
     algo.replay: 50000
     algo.batch_size: 32
     algo.learning_starts: 500
+    algo.rollout: 64
+    algo.epochs: 4
+    algo.minibatches: 16
     algo.target_every: 0
     algo.normalize: false
+    optim.clip_norm: null
 - when: {algo.target_rate: null}
   set: {algo.target_every: 250}
 - when: {updates: expected}
   set: {dtype: float64, steps: 1000}
 - when: {algo.n: 1, algo.replay: 0}
   set: {algo.lam: 0.7}
+- when: {rollouts: true}
+  set: {num_envs: 32, algo.replay: 0, algo.learning_starts: 0}
 - when: {algo.target: greedy}
   set: {algo.policy: greedy}
 - when: {deep: true}
@@ -118,3 +126,38 @@
   set: {steps: 500000, algo.epsilon: 0.01, algo.explore_steps: 30000, algo.batch_size: 16, algo.replay: 100000, algo.learning_starts: 2000}
 - when: {control: true, replayed: true, net: conv, optim: *adams}
   set: {optim.lr: 0.0003}
+
+# Streaming control, after Elsayed, Vasan & Mahmood (2024). QRC(λ) has its own.
+- when: {algo.name: stream_q, deep: true}
+  set: {net.activation: leaky_relu, net.layer_norm: true, net.sparsity: 0.9}
+- when: {algo.name: stream_q, deep: true, finite: false}
+  set: {algo.normalize: true}
+- when: {algo.name: stream_q, net: conv}
+  set: {steps: 5000000, algo.epsilon: 0.01, algo.explore_steps: 1000000}
+
+# Control from rollouts, after PQN (Gallici et al. 2024)
+- when: &rolled {control: true, rollouts: true, deep: true}
+  set:
+    steps: 500000
+    algo.lam: 0.95
+    algo.epsilon: 0.2
+    algo.explore_steps: 100000
+    net.layer_norm: true
+    net.hidden: [128, 128]
+- when: {<<: *rolled, finite: false}
+  set: {algo.normalize: true}
+- when: {<<: *rolled, optim: *adams}
+  set: {optim.lr: 0.0005, optim.decay_steps: 500000, optim.decay_to: 0.02, optim.clip_norm: 10}
+- when: {<<: *rolled, net: conv}
+  set:
+    steps: 10000000
+    num_envs: 128
+    algo.rollout: 32
+    algo.epochs: 2
+    algo.minibatches: 32
+    algo.lam: 0.65
+    algo.epsilon: 0.05
+    algo.explore_steps: 1000000
+    algo.normalize: false
+- when: {<<: *rolled, net: conv, optim: *adams}
+  set: {optim.decay_steps: 10000000}

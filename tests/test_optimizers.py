@@ -11,6 +11,7 @@ from torchtd.envs.counterexamples import baird
 from torchtd.exact import Chain
 from torchtd.losses import Online, SemiGradient, Trace
 from torchtd.optim.obgd import ObGD
+from torchtd.optim.peak import PeakScaled
 
 STEPS, SIZES = 8, [0.003, 0.02]
 
@@ -102,3 +103,14 @@ def test_in_the_trainer_obgd_is_sgd_until_its_bound_binds(train):
     sgd, obgd = (train(f"{words} optim={x} optim.lr=[0.001,50]") for x in ("sgd", "obgd"))
     torch.testing.assert_close(sgd.weights[0], obgd.weights[0])
     assert [x.summary["settings"][1]["diverged"] for x in (sgd, obgd)] == [1, 0]
+
+
+def test_peak_scaling_divides_by_the_decayed_maximum():
+    w, gradients = torch.zeros(3, dtype=torch.float64), np.random.default_rng(0).normal(size=(9, 3))
+    optimizer, expected = PeakScaled([w], lr=0.1, decay=0.8, eps=0.01), 0
+    for t, g in enumerate(gradients):
+        w.grad = torch.tensor(g)
+        optimizer.step()
+        peak = np.max([0.8 ** (t - k) * abs(gradients[k]) for k in range(t + 1)], 0)
+        expected -= 0.1 * g / (peak + 0.01)
+    assert w.tolist() == pytest.approx(expected)

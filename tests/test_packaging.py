@@ -34,6 +34,11 @@ def test_the_wheel_runs_from_an_empty_folder(tmp_path):
         )
 
 
+def test_the_ppo_example_learns():
+    returns = runpy.run_path(str(ROOT / "examples/ppo.py"))["train"](rollouts=16)
+    assert sum(returns[-20:]) > 3 * sum(returns[:20])
+
+
 def test_the_examples_learn():
     errors = runpy.run_path(str(ROOT / "examples/own_loop.py"))["errors"]
     assert errors.pop("TD") > 20  # From 8.2.

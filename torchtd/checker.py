@@ -5,6 +5,7 @@ import io
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -88,9 +89,10 @@ def _small_batch(config: Config) -> list[Setting]:
     config["eval.max_steps"] = config["eval.max_steps"] or _UPDATES
     settings = grid(resolve(config | {"steps": 10**6, "episodes": None}))
     settings = [settings[i] for i in batches(settings)[0][-_MOST_SETTINGS:]]
-    bounds = {
-        key: most * config["num_envs"] for key, most in _SMALL.items() if key not in config["given"]
-    }
+    count = settings[0].num_envs
+    bounds = {key: most * count for key, most in _SMALL.items() if key not in config["given"]}
+    if settings[0].algo.rollout:
+        bounds |= {"algo.rollout": 4, "algo.minibatches": 2, "algo.epochs": 2}
     return [
         s.with_values({key: min(s[key], most) for key, most in bounds.items()}) for s in settings
     ]
@@ -134,12 +136,14 @@ class _Trial:
             )
 
     def tracing(self) -> None:
-        with blaming("The step cannot be traced, and so cannot be compiled"):
-            graph, constants = trace(self.step, self.flat)
         traced, eager = ([x.clone() for x in self.flat] for _ in range(2))
-        for _ in range(_UPDATES):
-            overwrite(traced, graph(*traced, *constants))
-            overwrite(eager, self.step(eager))
+        pause = self.step.program.pause
+        for step in [self.step, *([replace(self.step, program=pause.program)] if pause else [])]:
+            with blaming("The step cannot be traced, and so cannot be compiled"):
+                graph, constants = trace(step, self.flat)
+            for _ in range(_UPDATES):
+                overwrite(traced, graph(*traced, *constants))
+                overwrite(eager, step(eager))
         found, expected = (rebuild(self.step.state, flat) for flat in (traced, eager))
         self._compare(found, expected, "Traced steps differ from eager ones")
 

@@ -40,25 +40,10 @@ _SEARCHES = (16, 64, 256)
 
 
 def training_scenes(assemble: Assemble, program: Program, stage: Stage) -> Iterator[str]:
-    state, given = stage.state, stage.given
-    learner, hyper = state["learner"], given["hyper"]
-    for name, x in hyper.items():
-        if name in trainer_keys():
-            x.copy_(_SCALES.get(name, 1) * stage.uniform(x, 0.3, 0.7))
-        else:  # Only its part knows which values are valid, so it stays near the one that it has.
-            x.copy_(torch.where(x == 0, 0.01, x) * stage.uniform(x, 0.8, 1))
+    state, given, hyper = stage.state, stage.given, stage.given["hyper"]
+    refresh = _randomise(stage)
     if "until" in given:
         given["until"].fill_(MAX_COUNTER)
-    weights = tree_map(Tensor.clone, learner["weights"])
-
-    def refresh() -> None:
-        tree_map(lambda w, first: w.copy_(stage.shaken(first)), learner["weights"], weights)
-        # Adam and its kin divide by their moments. Near zero, that would magnify rounding.
-        for name, moment in learner.get("optimizer", {}).items():
-            for x in leaves(moment) if name != "count" else ():
-                x.copy_(stage.uniform(x, 1e-4, 2e-4))
-        _invent_outcome(stage)
-
     refresh()
     yield "at the first steps"
     refresh()
@@ -88,6 +73,39 @@ def training_scenes(assemble: Assemble, program: Program, stage: Stage) -> Itera
     period, num_envs = math.lcm(*copies), getattr(source, "count", 1)
     state["step"].fill_(math.ceil(max(_LATE_STEP // period, 1) * period / num_envs) - 1)
     yield "late in training"
+
+
+def learning_scenes(stage: Stage) -> Iterator[str]:
+    """For the updates that follow a rollout."""
+    refresh, table = _randomise(stage), stage.state["learner"]["rollout"]
+    table["reward"].copy_(stage.uniform(table["reward"], -1, 1))
+    table["discount"].mul_(stage.uniform(table["discount"], 0, 1) > 0.2)
+    refresh()
+    yield "at the first updates"
+    refresh()
+    stage.state["updates"].fill_(_LATE_STEP - 1)
+    yield "at later updates"
+
+
+def _randomise(stage: Stage) -> Callable[[], None]:
+    """Draw hyperparameters. The function that is returned draws weights."""
+    learner = stage.state["learner"]
+    for name, x in stage.given["hyper"].items():
+        if name in trainer_keys():
+            x.copy_(_SCALES.get(name, 1) * stage.uniform(x, 0.3, 0.7))
+        else:  # Only its part knows which values are valid, so it stays near the one that it has.
+            x.copy_(torch.where(x == 0, 0.01, x) * stage.uniform(x, 0.8, 1))
+    weights = tree_map(Tensor.clone, learner["weights"])
+
+    def refresh() -> None:
+        tree_map(lambda w, first: w.copy_(stage.shaken(first)), learner["weights"], weights)
+        # Adam and its kin divide by their moments. Near zero, that would magnify rounding.
+        for name, moment in learner.get("optimizer", {}).items():
+            for x in leaves(moment) if name != "count" else ():
+                x.copy_(stage.uniform(x, 1e-4, 2e-4))
+        _invent_outcome(stage)
+
+    return refresh
 
 
 def _idle(stage: Stage, steps: int) -> None:

@@ -6,9 +6,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from torchtd.agents.scenes import Assemble, training_scenes
+from torchtd.agents.rollout import RolloutLearner
+from torchtd.agents.scenes import Assemble, learning_scenes, training_scenes
 from torchtd.agents.source import Moment
-from torchtd.engine import Program
+from torchtd.engine import Pause, Program
 from torchtd.trees import Tree
 
 
@@ -20,6 +21,8 @@ def start(assemble: Assemble, weights: Tree, now: Moment, count_episodes: bool) 
     state: Tree = {"step": now.step, "source": source.start(now, values)}
     example = source.step(state["source"], now, values)[0]
     state["learner"] = learner.start(weights, example)
+    if isinstance(learner, RolloutLearner):
+        state["updates"] = now.step
     return state | ({"episodes": now.step} if count_episodes else {})
 
 
@@ -31,7 +34,8 @@ def program(assemble: Assemble, draws: dict[str, int], by_episodes: bool) -> Pro
         source, learner = assemble(given["hyper"], now.step)
         values = partial(learner.values, state["learner"], now)
         batch, ended, experience = source.step(state["source"], now, values)
-        new = {"source": experience, "learner": learner.update(state["learner"], batch, ended, now)}
+        learned = learner.update(state["learner"], batch, ended, now)
+        new = state | {"source": experience, "learner": learned}
         if "episodes" in state:
             new["episodes"] = state["episodes"] + (ended.sum().int() if ended.dim() else ended)
         return new
@@ -42,3 +46,15 @@ def program(assemble: Assemble, draws: dict[str, int], by_episodes: bool) -> Pro
 
     plain = Program(step, draws, running if by_episodes else None)
     return replace(plain, scenes=partial(training_scenes, assemble, plain))
+
+
+def learning_pause(assemble: Assemble, rollout: int, updates: int) -> Pause:
+    """The updates that follow each rollout. Their step size is that of its first step."""
+
+    def step(state: Tree, given: Tree, noise: dict[str, Tensor]) -> Tree:
+        learner = assemble(given["hyper"], state["step"] - rollout)[1]
+        assert isinstance(learner, RolloutLearner)
+        now = Moment(state["updates"], given, noise)
+        return state | {"learner": learner.learn(state["learner"], now)}
+
+    return Pause(rollout, Program(step, {}, scenes=learning_scenes, clock="updates"), updates)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torchtd import losses, nets
-from torchtd.agents import descending, lazy_rows, preparing, trailing
+from torchtd.agents import descending, lazy_rows, preparing, rollout, trailing
 from torchtd.agents.acting import ramp
 from torchtd.agents.learners import GradientLearner, Learner, Outputs, Phase
 from torchtd.agents.replay import Replay
@@ -18,7 +18,7 @@ from torchtd.building.experience import Experience
 from torchtd.building.representation import Representation
 from torchtd.building.rules import Rule, takes_indices
 from torchtd.building.suitability import check_suitable, refusal
-from torchtd.building.weighting import make_emphasis, make_memory
+from torchtd.building.weighting import make_emphasis, make_memory, make_trace
 from torchtd.config.schema import Facts, Run, Setting, has_effect, is_tensor, trainer_keys
 from torchtd.functional import Scalar
 from torchtd.nets.by_state import ByState
@@ -55,7 +55,9 @@ class Assembly:
             for name, x in self.networks.items()
         }
         self.facts = facts(setting, self.rule)
-        self.traced = bool(setting.algo.lam) and not self.rule.keeps_own_traces
+        self.traced = bool(setting.algo.lam) and not (
+            self.rule.keeps_own_traces or setting.algo.rollout
+        )
         if not self.rule.solver:
             self._choose_optimizer()
         self.hyper_keys = list(self._hyper_keys())
@@ -72,6 +74,8 @@ class Assembly:
         if self.rule.solver:
             return source, self.rule.solver.learner(online, self.encoder.shape)
         outputs = Outputs(online.loss, encode)
+        if self.setting.algo.rollout:
+            return source, self._from_rollouts(online, outputs, run, lr)
         phases: tuple[Phase, ...]
         phases = *self._preparing(online, outputs, run, policy), *self._descending(online, run, lr)
         if self.lazy:
@@ -99,6 +103,7 @@ class Assembly:
             self.traced = True
             if (
                 algo.replay
+                or algo.rollout
                 or algo.n > 1
                 or algo.episodic
                 or self.setting.expected
@@ -116,7 +121,7 @@ class Assembly:
             and not (self.rehearsal.trained or self.rehearsal.kept)
             and not (algo.average or algo.has_target_network or algo.ridge or self.rehearsal.second)
         )
-        spreads = bool(algo.lam or self.traced or algo.episodic)
+        spreads = bool((algo.lam and not algo.rollout) or self.traced or algo.episodic)
         self.sparse = only_active and not spreads
         self.disjoint = only_active and (
             getattr(self.encoder, "disjoint", False) or self.encoder.num_active == 1
@@ -176,13 +181,28 @@ class Assembly:
         except ValueError as error:
             raise refusal(setting, str(error)) from error
 
+    def _from_rollouts(
+        self, online: losses.Online, outputs: Outputs, run: Run, lr: Scalar
+    ) -> Learner:
+        algo, kept = self.setting.algo, rollout.Steps(outputs)
+        if online.loss.semi_gradient and not algo.learns_average_reward:
+            trace = make_trace(self.setting, run.algo.lam, self.problem)
+            kept = rollout.Returns(outputs, trace.lam, trace.cut, self.problem.num_outputs)
+        collecting = *self._weighing(online, outputs), rollout.Collect(kept, algo.rollout)
+        draw = rollout.Minibatch(kept, algo.rollout, algo.minibatches)
+        learning = draw, preparing.Fold(online), *self._descending(online, run, lr)
+        return rollout.RolloutLearner(outputs, collecting, learning)
+
+    def _weighing(self, online: losses.Online, outputs: Outputs) -> Iterator[Phase]:
+        if self.setting.algo.normalize:
+            yield preparing.Normalize(outputs.encode, _normalized(online.loss))
+        yield preparing.Weigh(online)
+
     def _preparing(
         self, online: losses.Online, outputs: Outputs, run: Run, policy: Policy | None
     ) -> Iterator[Phase]:
         algo = self.setting.algo
-        if algo.normalize:
-            yield preparing.Normalize(outputs.encode, _normalized(online.loss))
-        yield preparing.Weigh(online)
+        yield from self._weighing(online, outputs)
         if algo.replay:
             emphasis = make_emphasis(self.setting, run) if algo.emphasis_steps else None
             back, arrivals = algo.emphasis_steps if emphasis else 0, self.rule.needs.arrivals

@@ -64,8 +64,9 @@ class Experience:
         encoding that the source's observations still need."""
         source, policy, late = self.process, None, nn.Identity()
         if not source:
-            # Replay keeps raw observations, which are smaller. Otherwise each is encoded once.
-            early, late = (late, self.encoder) if self.setting.algo.replay else (self.encoder, late)
+            # A memory keeps raw observations, which are smaller. Otherwise each is encoded once.
+            keeps = self.setting.algo.replay or self.setting.algo.rollout
+            early, late = (late, self.encoder) if keeps else (self.encoder, late)
             policy = self.policies.of_values(run, frames)
             source = self._acting(run, frames, early, bool(policy))
         count = self.setting.num_envs

@@ -91,13 +91,12 @@ class Rule:
 
     @cached_property
     def rehearsal(self) -> Rehearsal:
-        algo = self.setting.algo
-        rows = algo.batch_size if algo.replay else self.setting.num_envs
+        algo, rows = self.setting.algo, self.setting.batch_rows
         loss = copy.deepcopy(self.example())
         as_buffers(loss)
         scheduled = self._made_from_the_step_size(loss)
         with restored_afterwards():
-            found = rehearse(loss, self.representation, rows, bool(algo.lam))
+            found = rehearse(loss, self.representation, rows, bool(algo.lam and not algo.rollout))
         for name, first in scheduled.items():  # Left alone, it is made anew from each step's.
             if name in found.kept and found.kept[name].equal(first):
                 del found.kept[name]
@@ -142,7 +141,8 @@ class Rule:
         if form == "auto":
             form = "head" if self.has_hidden_layer else "network"
         if form == "network" or representation.linear:  # There a head is a second network.
-            return nets.zero_last_layer(representation.network())
+            network = representation.network()
+            return nets.zero_last_layer(network) if algo.aux_starts_at_zero else network
         if not hasattr(value, "forward_with_hidden"):
             raise InputError(
                 "algo.aux=head needs a network with the method forward_with_hidden(obs), which "

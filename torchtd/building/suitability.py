@@ -19,6 +19,7 @@ def check_suitable(setting: Setting, rule: Rule) -> None:
     for reasons in (
         _with_problem(setting, problem),
         _within_method(setting),
+        _with_rollouts(setting, rule),
         _with_network(setting, rule),
         _with_rule(setting, rule),
     ):
@@ -105,6 +106,33 @@ def _within_method(s: Setting) -> Iterator[str]:
         yield "n-step differential TD has no updates=expected"
     if s.expected and s.episodes:
         yield "expected updates have no episodes. Give steps"
+
+
+def _with_rollouts(s: Setting, rule: Rule) -> Iterator[str]:
+    a = s.algo
+    if a.cut == "peng" and not (a.rollout and a.control):
+        yield "algo.cut=peng is for action values, on rollouts. Give algo.rollout"
+    if a.cut == "late_retrace" and (a.rollout or a.n > 1 or not a.control):
+        yield "algo.cut=late_retrace is for the traces of action values"
+    if not a.rollout:
+        return
+    unsuited = {
+        "algo.replay": a.replay,
+        "algo.n": a.n > 1,
+        "a target network": a.has_target_network,
+        "algo.learning_starts": a.learning_starts,
+        "algo.average": a.average,
+        "algo.usage": a.usage,
+        "algo.episodic": a.episodic,
+        "updates=expected": s.expected,
+        "a budget in episodes": s.episodes,
+        "this rule": rule.solver or rule.keeps_own_traces or rule.representation.kind == "averager",
+    }
+    yield from (f"algo.rollout does not combine with {name}" for name, x in unsuited.items() if x)
+    if (steps := a.rollout * s.num_envs) % a.minibatches:
+        yield f"algo.minibatches must divide a rollout's {steps} steps (algo.rollout × num_envs)"
+    if a.lam and (a.emphasis or a.learns_average_reward or not rule.part.maker.semi_gradient):  # type: ignore[attr-defined]
+        yield "on rollouts, algo.lam is for semi-gradient rules with no emphasis or average reward"
 
 
 def _with_rule(s: Setting, rule: Rule) -> Iterator[str]:

@@ -10,7 +10,7 @@ from torchtd.exact import Method
 def method_of(s: Setting, rule: Rule) -> Method | None:
     """`s` is the rule's own setting, or another of its batch."""
     problem, algo = rule.representation.problem, s.algo
-    if not problem.chain or algo.target_every:
+    if not problem.chain or algo.target_every or algo.rollout:
         return None
     loss = rule.example(s)
     theory = rule.solver.theory if rule.solver else loss.stands_by("theory") and loss.theory

@@ -88,10 +88,17 @@ class Algo[N](Group):
     rule: str
     aux: Literal["head", "network", "tangent"] = key(when=lambda x: x.aux)
     aux_lr_ratio: N = key(Number(), lambda x: x.aux)
+    aux_starts_at_zero: bool = key(when=lambda x: x.aux and x.algo.aux == "network")
     curvature: bool = key(when=lambda x: x.aux and x.algo.aux == "tangent")
-    cut: Literal["importance", "uncorrected", "retrace", "tree_backup", "action_dependent"] = key(
-        when=lambda x: x.algo.lam or x.algo.n > 1
-    )
+    cut: Literal[
+        "importance",
+        "uncorrected",
+        "retrace",
+        "late_retrace",
+        "tree_backup",
+        "action_dependent",
+        "peng",
+    ] = key(when=lambda x: x.algo.lam or x.algo.n > 1)
     rho_clip: N | None = key(POSITIVE)
     emphasis: bool
     emphasis_beta: N | None = key(SHARE, lambda x: x.algo.emphasis)
@@ -111,6 +118,9 @@ class Algo[N](Group):
     explore_steps: N = key(COUNT, lambda x: x.algo.control and x.algo.behavior != "fixed")
     replay: int = key(Number(0, 2**22, whole=True))
     batch_size: int = key(Number(1, 65_536, whole=True), lambda x: x.algo.replay)
+    rollout: int = key(Number(0, 4096, whole=True), grid=False)
+    epochs: int = key(Number(1, 1024, whole=True), lambda x: x.algo.rollout)
+    minibatches: int = key(SIZE, lambda x: x.algo.rollout)
     learning_starts: N = key(COUNT, lambda x: x.optimizes)
     target_every: int = key(COUNT)
     target_rate: N | None = key(Number(0, 1, open="low"))
@@ -230,6 +240,13 @@ class Keys[N]:
     def unit(self) -> str:
         """What the budget counts."""
         return "episodes" if self.episodes else "steps"
+
+    @property
+    def batch_rows(self) -> int:
+        """The steps that one sampled update learns from."""
+        if self.algo.rollout:
+            return self.algo.rollout * self.num_envs // self.algo.minibatches
+        return self.algo.batch_size if self.algo.replay else self.num_envs
 
     @property
     def expected(self) -> bool:

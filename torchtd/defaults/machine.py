@@ -23,7 +23,10 @@ GPU_FROM_RUNS_PER_WORKER = 64
 def choose(settings: list[Setting], steps: int, stored: Config | None) -> Config:
     """A run that is resumed stays compiled, and on its device if that can still be used."""
     config, runs = settings[0].config, len(settings) * settings[0].num_seeds
-    updates = steps / settings[0].num_envs
+    first = settings[0]
+    updates = steps / first.num_envs
+    if first.algo.rollout:
+        updates += steps * first.algo.epochs / max(first.batch_rows, 1)
     long = updates >= COMPILE_FROM_STEPS or steps * runs >= COMPILE_FROM_RUN_STEPS
     if stored and stored["engine"] == "compiled":
         long = True
@@ -47,6 +50,8 @@ def _suits_a_gpu(settings: list[Setting], chosen: Config, runs: int) -> bool:
     """Only where a step of all the runs takes the CPU milliseconds, far longer than a GPU needs
     to launch its kernels: many networks that learn from batches, with no Python in the loop."""
     first = settings[0]
-    deep = network_kind(first) in ("mlp", "conv") and any(s.algo.replay for s in settings)
+    deep = network_kind(first) in ("mlp", "conv") and any(
+        s.algo.replay or s.algo.rollout for s in settings
+    )
     native = chosen["engine"] == "compiled" and isinstance(environment(first), MDP | Task)
     return deep and native and runs >= GPU_FROM_RUNS_PER_WORKER * chosen["workers"]

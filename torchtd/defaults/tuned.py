@@ -37,7 +37,8 @@ def tuned_for(settings: list[Setting]) -> list[Config]:
             problems[problem] = _facts(setting), entries, [x for x in first.varying if x in tested]
         facts, entries, varying = problems[problem]
         if (key := (problem, *(setting[name] for name in varying))) not in known:
-            now = setting.config | setting.varying | facts | {"replayed": bool(setting.algo.replay)}
+            replayed = bool(setting.algo.replay) and not facts["rollouts"]
+            now = setting.config | setting.varying | facts | {"replayed": replayed}
             known[key] = _applied(entries, now)
         found.append(known[key])
     return found
@@ -64,6 +65,7 @@ def _facts(setting: Setting) -> Config:
     spaces = spaces_of(built)
     return {
         "control": setting.algo.control,
+        "rollouts": bool(setting.algo.rollout),
         "finite": isinstance(built, MDP),
         "task": isinstance(built, Task) and not spaces.sizes,
         "coordinates": spaces.low.size,

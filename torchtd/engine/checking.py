@@ -28,7 +28,11 @@ and the other, which fuses a product with the subtraction, the rounding error of
 
 
 def find_mismatch(
-    step: BlockStep, loop: Callable[[int], object], block: list[Tensor], initial: list[Tensor]
+    step: BlockStep,
+    loop: Callable[[int], object],
+    block: list[Tensor],
+    initial: list[Tensor],
+    lead: Callable[[], object] | None = None,
 ) -> str | None:
     """Where the two loops disagree, as a phrase for a message, or None if they agree.
 
@@ -38,6 +42,7 @@ def find_mismatch(
     Args:
         loop: takes a number of steps, which change `block` in place.
         initial: what `block` holds, with the runs first. It holds that again afterwards.
+        lead: brings `block` to where this loop's work begins.
     """
     views = [x.movedim(axis, 0) for x, axis in zip(block, step.axes, strict=True)]
     comparison = _Comparison(step, views)
@@ -46,6 +51,8 @@ def find_mismatch(
         stage = Stage(*step.trees(views), loop, torch.Generator().manual_seed(draw))
         stage.given["seed"].copy_(stage.uniform(stage.given["seed"], 0, 2**24))
         try:
+            if lead:
+                lead()
             for scene in step.program.scenes(stage):
                 for steps in _WINDOWS:
                     if fault := comparison.fault(stage, steps):

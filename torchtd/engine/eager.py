@@ -25,7 +25,7 @@ class EagerLoop:
             step = self._alone if len(flat[0]) == 1 else self.step
         while count > 0:
             state, given = self.step.trees(flat)
-            seeds, first = given["seed"], state["step"]
+            seeds, first = given["seed"], state[program.clock]
             ahead = max(
                 1, min(count, _DRAWS_AT_ONCE // (len(seeds) * sum([1, *program.draws.values()])))
             )
@@ -50,7 +50,8 @@ class EagerLoop:
     def _one_by_one(self, flat: list[Tensor], noise: Noise) -> list[Tensor | Write]:
         state, given = self.step.trees(flat)
         # A network that draws from torch's generator, as dropout does, gets the run's own stream.
-        halves = (uniforms(given["seed"], state["step"], "torch", 2) * 2**24).long()
+        step = state[self.step.program.clock]
+        halves = (uniforms(given["seed"], step, "torch", 2) * 2**24).long()
         results = []
         for run, seed in enumerate((halves[0] << 24 | halves[1]).tolist()):
             with torch.random.fork_rng([flat[0].device] if flat[0].is_cuda else []):

@@ -27,6 +27,8 @@ class Program:
         checked: whether compiled code checks each index. Users' code needs that.
         on_cpu: builds the same program for the CPU. A loop on a GPU is compared with that one.
         scenes: the situations in which a newly compiled loop is compared with the eager one.
+        clock: the leaf of the state that counts this program's steps.
+        pause: other work that interrupts this program at regular intervals.
     """
 
     step: Callable[[Tree, Tree, Noise], Tree]
@@ -35,13 +37,25 @@ class Program:
     checked: bool = True
     on_cpu: Callable[[], "Program"] | None = None
     scenes: Scenes = shaken_inputs
+    clock: str = "step"
+    pause: "Pause | None" = None
 
     def noise(self, seed: Tensor, step: Tensor) -> Noise:
         return {name: uniforms(seed, step, name, n) for name, n in self.draws.items() if n}
 
     def advance(self, state: Tree, given: Tree, noise: Noise) -> Tree:
-        new = self.step(state, given, noise) | {"step": state["step"] + 1}
+        new = self.step(state, given, noise) | {self.clock: state[self.clock] + 1}
         return choose(self.running(state, given), new, state) if self.running else new
+
+
+@dataclass(frozen=True)
+class Pause:
+    """After `every` steps of a program, another takes some `steps` on the same state. That one has
+    a clock of its own, has no `draws`, and writes to no table. Neither may have `running`."""
+
+    every: int
+    program: Program
+    steps: int
 
 
 @dataclass(frozen=True)
@@ -76,7 +90,7 @@ class BlockStep:
         """The next leaves of all the runs."""
         if noise is None:
             state, given = self.trees(flat)
-            noise = self.program.noise(given["seed"], state["step"])
+            noise = self.program.noise(given["seed"], state[self.program.clock])
         axes: Any = self.axes
         batched = torch.func.vmap(self.one, (axes, 1), axes[: self.num_state])
         return list(batched(list(flat), noise))
@@ -113,9 +127,10 @@ def commit(old: Tensor, new: Tensor | Write) -> Tensor:
 def overwrite(flat: Sequence[Tensor], new: Sequence[Any]) -> None:
     """Store a block's next leaves in its present ones. A table's is a pair, as in `Write`."""
     # A next leaf may be a present one, which is about to change.
-    new = [
-        Write(*(x.clone() for x in leaf)) if isinstance(leaf, tuple) else leaf.clone()
-        for leaf in new
+    changes = [
+        (old, Write(*(x.clone() for x in leaf)) if isinstance(leaf, tuple) else leaf.clone())
+        for old, leaf in zip(flat, new, strict=False)
+        if leaf is not old
     ]
-    for old, leaf in zip(flat, new, strict=False):
+    for old, leaf in changes:
         commit(old, leaf) if isinstance(leaf, Write) else old.copy_(leaf)

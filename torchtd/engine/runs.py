@@ -68,7 +68,8 @@ class Runs:
     """
 
     _blocks: list[list[Tensor]]
-    _loop: Loop
+    _loops: list[Loop]
+    """The program's, and then its pause's if it has one."""
     _pool: ThreadPoolExecutor
 
     @naming_lack_of_memory()
@@ -91,14 +92,14 @@ class Runs:
             log.warning("Training eagerly, as %s.", cause)
         self.engine, self._blocks = Engine(False, 1, self.count), []  # Frees any earlier blocks.
         self._arrange(program, flat, tables, runs_last=False)
-        self._loop = EagerLoop(self._step, batched=self._can_batch())
+        self._loops = [EagerLoop(step, batched=self._can_batch(step)) for step in self._steps]
 
     @naming_lack_of_memory()
     def advance(self, steps: int) -> None:
-        if self._loop.concurrent and self.engine.workers > 1:
-            self._blocks = list(self._pool.map(lambda b: self._loop(b, steps), self._blocks))
+        if self.engine.workers > 1 and all(loop.concurrent for loop in self._loops):
+            self._blocks = list(self._pool.map(lambda b: self._through(b, steps), self._blocks))
         else:
-            self._blocks = [self._loop(block, steps) for block in self._blocks]
+            self._blocks = [self._through(block, steps) for block in self._blocks]
 
     def close(self) -> None:
         """End the threads."""
@@ -155,6 +156,16 @@ class Runs:
 
         return feed
 
+    def _through(self, block: list[Tensor], steps: int) -> list[Tensor]:
+        """A block after these steps, and after any pauses that fall due."""
+        loop, pause = self._loops[0], self._step.program.pause
+        if pause:
+            due = pause.every - int(block[self._positions["state"]["step"]][0]) % pause.every
+            while steps >= due:
+                block = self._loops[1](loop(block, due), pause.steps)
+                steps, due = steps - due, pause.every
+        return loop(block, steps) if steps else block
+
     def _branch(self, *path: str) -> Any:
         branch = self._positions
         for key in path:
@@ -164,26 +175,31 @@ class Runs:
     def _compile(
         self, program: Program, flat: list[Tensor], tables: list[int], engine: Engine
     ) -> None:
-        loop = self._native_loop(program, flat, tables, engine)
+        make = self._native_loop(program, flat, tables, engine)
+        first, self._loops = self._blocks[0], []
 
-        def check() -> str | None:
+        def check(step: BlockStep, loop: Loop) -> str | None:
             """The check borrows the first block, since a copy may not fit in memory."""
-            first, initial = self._blocks[0], [self._padded(leaf)[0] for leaf in flat]
-            return find_mismatch(self._step, partial(loop, first), first, initial)
+            initial = [self._padded(leaf)[0] for leaf in flat]
+            pause = program.pause if self._loops else None
+            lead = partial(self._loops[0], first, pause.every) if pause else None
+            return find_mismatch(step, partial(loop, first), first, initial, lead)
 
-        load_checked(loop, check, retry=engine.required)
-        self._loop = loop
+        for step in self._steps:
+            loop = make(step, first)
+            load_checked(loop, partial(check, step, loop), retry=engine.required)
+            self._loops.append(loop)
 
     def _native_loop(
         self, program: Program, flat: list[Tensor], tables: list[int], engine: Engine
-    ) -> NativeLoop:
-        """Arrange the runs in blocks that suit their device, and trace the step of one."""
+    ) -> Callable[[BlockStep, list[Tensor]], NativeLoop]:
+        """Arrange the runs in blocks that suit their device, and say how to make their loop."""
         if flat[0].is_cuda:
             from torchtd.engine.native.cuda import CapturedLoop
 
             self.engine = replace(engine, workers=1, block=self.count)
             self._arrange(program, flat, tables, runs_last=False)
-            return CapturedLoop(self._step, self._blocks[0])
+            return CapturedLoop
         from torchtd.engine.native.loop import CompiledLoop
 
         size = size_in_bytes(dict(enumerate(x[0] for i, x in enumerate(flat) if i not in tables)))
@@ -198,13 +214,16 @@ class Runs:
             program, flat, tables, runs_last=size <= _SMALL_RUN_BYTES and block % _LANES == 0
         )
         self._pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
-        return CompiledLoop(self._step, self._blocks[0])
+        return CompiledLoop
 
     def _arrange(
         self, program: Program, flat: list[Tensor], tables: list[int], runs_last: bool
     ) -> None:
         axes = [-1 if runs_last and i not in tables else 0 for i in range(len(flat))]
         self._step = BlockStep(program, **self._positions, axes=axes, tables=tables)
+        self._steps = [self._step]
+        if program.pause:
+            self._steps.append(replace(self._step, program=program.pause.program, tables=[]))
         parts = [self._split(i, leaf) for i, leaf in enumerate(flat)]
         self._blocks = [list(block) for block in zip(*parts, strict=True)]
 
@@ -221,9 +240,9 @@ class Runs:
             parts[-1] = torch.cat([parts[-1], leaf[-1:].expand(missing, *leaf.shape[1:])])
         return parts
 
-    def _can_batch(self) -> bool:
+    def _can_batch(self, step: BlockStep) -> bool:
         try:
-            self._step(self._blocks[0])
+            step(self._blocks[0])
         except Exception as error:
             if is_out_of_memory(error):
                 raise
@@ -238,6 +257,8 @@ def find_tables(program: Program, state: Tree, given: Tree) -> list[int]:
     try:
         with torch.random.fork_rng([]):
             new = program.advance(state, given, program.noise(given["seed"], state["step"]))
+            if program.pause:
+                program.pause.program.advance(state, given, {})
     except Exception as error:  # A user's part may raise anything.
         if is_out_of_memory(error):
             raise

@@ -68,6 +68,12 @@ class Population:
         program = training.program(self.assembly, self.draws, self.by_episodes)
         on_cpu = partial(_program_on_cpu, setting)
         self.program = replace(program, checked=_runs_users_code(setting), on_cpu=on_cpu)
+        if length := setting.algo.rollout:
+            updates = setting.algo.epochs * setting.algo.minibatches
+            pause = training.learning_pause(self.assembly, length, updates)
+            on_cpu = partial(_program_on_cpu, setting, of_the_pause=True)
+            learning = replace(pause.program, checked=self.program.checked, on_cpu=on_cpu)
+            self.program = replace(self.program, pause=replace(pause, program=learning))
         self.gym = self._gym_runs() if self.problem.gym else None
         self.chosen: tuple[list[Setting], range] | None = None
         self.bytes_per_run = self._try_one_run()
@@ -202,7 +208,7 @@ class Population:
         tables = find_tables(self.program, state, given)
         sizes = [size_in_bytes(leaf) for leaf in leaves(state)]
         in_place = sum(sizes[i] for i in tables)
-        rows = self.setting.algo.batch_size if "replay" in self.draws else self.setting.num_envs
+        rows = self.setting.batch_rows
         if self.problem.chain and self.setting.expected:
             rows = sweep_rows(self.problem.chain, self.assembly.rehearsal.second)
         units = sum(len(w) for w in self.assembly.networks["value"].parameters() if w.dim() > 1)
@@ -265,8 +271,9 @@ def _runs_users_code(setting: Setting) -> bool:
     return named or isinstance(setting.env.policy, str) or "env.id" in setting.config
 
 
-def _program_on_cpu(setting: Setting) -> Program:
-    return Population([replace(setting, device="cpu")]).program
+def _program_on_cpu(setting: Setting, of_the_pause: bool = False) -> Program:
+    program = Population([replace(setting, device="cpu")]).program
+    return program.pause.program if of_the_pause and program.pause else program
 
 
 def _conformed(saved: Tree, fresh: Tree, count: int | None = None) -> Tree:

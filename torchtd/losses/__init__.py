@@ -11,9 +11,11 @@ from torchtd.losses.least_squares import LSTD
 from torchtd.losses.n_step import NStep
 from torchtd.losses.online import Online
 from torchtd.losses.residual_gradient import ResidualGradient
+from torchtd.losses.returns import lambda_returns
 from torchtd.losses.semi_gradient import AveragerTD, SemiGradient
 from torchtd.losses.targets import Expected, Greedy, Sarsa, StateValue, Target
 from torchtd.losses.traces import Trace
+from torchtd.losses.trajectories import Trajectories
 from torchtd.losses.true_online import TrueOnlineTD
 from torchtd.losses.usage import Usage
 
@@ -21,5 +23,5 @@ __all__ = [
     "GTD2", "HTD", "LSTD", "TDC", "TDRC", "AverageReward", "AveragerTD", "Eligibility", "Emphasis",
     "Expected", "Greedy", "IteratedTD", "LearnedEmphasis", "Loss", "NStep", "Needs", "Online",
     "ProximalGTD2", "ResidualGradient", "Sarsa", "SemiGradient", "StateValue", "StreamingTDRC",
-    "Target", "Trace", "TrueOnlineTD", "Usage", "cuts",
+    "Target", "Trace", "Trajectories", "TrueOnlineTD", "Usage", "cuts", "lambda_returns",
 ]  # fmt: skip

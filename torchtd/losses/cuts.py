@@ -29,6 +29,21 @@ def retrace(lam: Scalar, batch: Transition) -> Tensor:
     return lam * importance(1.0, batch).clamp(max=1)
 
 
+def late_retrace(lam: Scalar, batch: Transition) -> Tensor:
+    """Retrace's c, for action values, but applied after the action's own update and not before it.
+
+    The streaming methods were published so (Elsayed, Vasan & Mahmood 2024). An exploratory action's
+    TD error then reaches the steps before it, so the values are not quite the greedy policy's.
+    """
+    return retrace(lam, batch)
+
+
+def peng(lam: Scalar, batch: Transition) -> Tensor:
+    """Peng's return for action values (Peng & Williams 1996): G = R + γ′[(1 − λ)v(S′) + λG′], where
+    v is the value of the target policy. It is never cut, and has only this forward view."""
+    return uncorrected(lam, batch)
+
+
 def tree_backup(lam: Scalar, batch: Transition) -> Tensor:
     """c = λπ (Precup, Sutton & Singh 2000)."""
     return lam * _target_prob(batch)

@@ -45,11 +45,23 @@ class Emphasis:
 
     def of_window(self, window: Transition, action_values: bool = False) -> Tensor:
         """F at the last of some steps, whose fields are `[B, steps + 1, ...]`."""
-        whole, carried = replace(self, steps=None), torch.zeros_like(window.discount[:, 0])
-        for t in range(window.discount.shape[1]):
-            step = window.map(itemgetter((slice(None), t)))
-            follow_on, carried = whole.advance(carried, step, 0.0, action_values)
-        return follow_on
+        steps = window.map(lambda x: x.transpose(0, 1))
+        return replace(self, steps=None).along(steps, action_values=action_values)[0][-1]
+
+    def along(
+        self,
+        steps: Transition,
+        carried: Tensor | None = None,
+        lam: Scalar = 0.0,
+        action_values: bool = False,
+    ) -> tuple[Tensor, Tensor]:
+        """M for steps `[T, B, ...]`, and the state to carry to the steps that follow them."""
+        each, found = [steps.map(itemgetter(t)) for t in range(len(steps.reward))], []
+        carried = self.initial_state(each[0]) if carried is None else carried
+        for step in each:
+            emphasis, carried = self.advance(carried, step, lam, action_values)
+            found.append(emphasis)
+        return torch.stack(found), carried
 
     def advance(
         self, carried: Tensor, batch: Transition, lam: Scalar = 0.0, action_values: bool = False

@@ -196,8 +196,8 @@ class StreamingTDRC(TDRC):
             "set": {
                 "net.sparsity": 0.9,
                 "algo.epsilon": 0.01,
-                "algo.explore_steps": 200_000,
-                "steps": 1_000_000,
+                "algo.explore_steps": 1_000_000,
+                "steps": 5_000_000,
             },
         },
         {"when": {"control": True, "net": "conv", "optim": "sgd"}, "set": {"optim.lr": 0.0001}},

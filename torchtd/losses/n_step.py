@@ -38,6 +38,8 @@ class NStep:
         return self.n == 1 or self.cut in (cuts.importance, cuts.uncorrected)
 
     def check(self, loss: Loss) -> None:
+        if self.n > 1 and self.cut in (cuts.peng, cuts.late_retrace):
+            raise ValueError(f"{self.cut.__name__} has no n-step form")
         if not self._sums_rewards and not (loss.target.action_values and loss.semi_gradient):
             raise ValueError(
                 f"n-step {self.cut.__name__} returns are for semi-gradient action values; "

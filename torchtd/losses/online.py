@@ -77,10 +77,7 @@ class Online(nn.Module):
             return self._step(batch)
 
     def _step(self, batch: Transition) -> Tensor:
-        multi_step = self.trace or self.n_step
-        by_ratio = multi_step and multi_step.cut in (cuts.importance, cuts.retrace)
-        if by_ratio and isinstance(self.loss.target, Greedy) and batch.rho is None:
-            raise ValueError("a Greedy target is off-policy: give rho, or use cuts.uncorrected")
+        require_ratios(self.loss, self.trace or self.n_step, batch)
         if not self.state:
             self.state, self._streams = self.initial_state(batch), len(batch.reward)
         if len(batch.reward) != self._streams and set(self.state) - {"average_reward"}:
@@ -181,6 +178,12 @@ class Online(nn.Module):
             scaled[name] = w.detach() + sizes.view_as(w) * (w - w.detach())
         surrogate = call_with(self.loss, scaled, self.loss.objective, batch, traced)
         return surrogate, state | {"usage": usage}, traced
+
+
+def require_ratios(loss: Loss, multi_step: Trace | NStep | None, batch: Transition) -> None:
+    by_ratio = multi_step and multi_step.cut in (cuts.importance, cuts.retrace, cuts.late_retrace)
+    if by_ratio and isinstance(loss.target, Greedy) and batch.rho is None:
+        raise ValueError("a Greedy target is off-policy: give rho, or use cuts.uncorrected")
 
 
 def _clipped[Step: (Transition, Successor)](step: Step, most: Scalar) -> Step:

@@ -52,7 +52,19 @@ class Trace:
         require_range("lam", self.lam, 0, float("inf") if unbounded else 1)
 
     def check(self, loss: Loss) -> None:
+        if self.cut is cuts.peng:
+            raise ValueError("Peng's return has no trace. Use it with lambda_returns")
         loss.check_trace(self.cut)
+
+    def carry(
+        self, name: str, carried: Any, increment: Any, batch: Transition, loss: Loss
+    ) -> tuple[Any, Any]:
+        """`accumulate`, for the output of this name."""
+        cut = cuts.uncorrected if name == "behavior_aux" else self.cut
+        if batch.weight is not None:
+            increment = tree_map(partial(per_row, batch.weight), increment)
+        early = loss.target.action_values and cut is not cuts.late_retrace
+        return accumulate(carried, increment, batch, cut(self.lam, batch), early)
 
     def initial_state(self, loss: Loss, batch: Transition) -> Tree:
         rows = len(batch.reward)
@@ -68,14 +80,9 @@ class Trace:
         """Add this step to the traces. Returns them, for the rule, and the next state."""
         now, carried, gradients = {}, {}, {}
         for name in loss.traced:
-            cut = cuts.uncorrected if name == "behavior_aux" else self.cut
             increment = _linearise(loss, name, batch)
             gradients[name] = increment["z"]
-            if batch.weight is not None:
-                increment = tree_map(partial(per_row, batch.weight), increment)
-            now[name], carried[name] = accumulate(
-                state[name], increment, batch, cut(self.lam, batch), loss.target.action_values
-            )
+            now[name], carried[name] = self.carry(name, state[name], increment, batch, loss)
         return Traced(self.lam, loss, now, gradients), carried
 
 

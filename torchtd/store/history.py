@@ -24,7 +24,7 @@ def evaluation_points(setting: Setting) -> Array:
         )
     else:
         points = np.arange(0, budget, setting.eval_every)
-    together = setting.num_envs if setting.steps else 1
+    together = setting.num_envs * (setting.algo.rollout or 1) if setting.steps else 1
     return np.unique(-(-np.concatenate([[0], points, [budget]]) // together) * together)
 
 

@@ -47,7 +47,10 @@ class MinAtar(Task):
     network = "conv"
     defaults = (
         # The decay that suits the classic tasks would end long before these runs do.
-        {"when": {"net": "conv"}, "set": {"optim.decay_steps": 0, "optim.decay_to": 0}},
+        {
+            "when": {"net": "conv", "rollouts": False},
+            "set": {"optim.decay_steps": 0, "optim.decay_to": 0},
+        },
         {"when": {"env.time_limit": [None, 0]}, "set": {"eval.max_steps": EPISODE_STEPS}},
     )
 

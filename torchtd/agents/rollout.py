@@ -1,0 +1,155 @@
+"""Learning from rollouts: stretches of steps that are collected with fixed weights, learned from in
+shuffled minibatches, and then dropped."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from torchtd.agents.learners import GradientLearner, Outputs, Phase, Update
+from torchtd.agents.source import Moment
+from torchtd.engine.streams import uniforms
+from torchtd.functional import Scalar, call_with
+from torchtd.losses import Loss, cuts
+from torchtd.losses.base import evaluated
+from torchtd.losses.returns import lambda_returns
+from torchtd.transition import Successor, Transition
+from torchtd.trees import Tree, Write, tree_map
+
+
+@dataclass(frozen=True)
+class RolloutLearner(GradientLearner):
+    """Its `phases` collect each step. Those of `learning` make one update from what they kept."""
+
+    learning: Sequence[Phase]
+
+    def start(self, weights: Tree, example: Transition) -> Tree:
+        return GradientLearner(self.outputs, (*self.phases, *self.learning)).start(weights, example)
+
+    def learn(self, state: Tree, now: Moment) -> Tree:
+        """Here `now.step` counts updates."""
+        blank = Transition(*[now.step] * 4)  # The first phase draws the real batch.
+        return GradientLearner(self.outputs, self.learning).update(state, blank, now.step < 0, now)
+
+
+@dataclass(frozen=True)
+class Steps:
+    """A rollout that keeps its steps as they are. The rule bootstraps anew in each minibatch."""
+
+    outputs: Outputs
+
+    def columns(self, batch: Transition, tensors: Tree) -> Tree:
+        second = batch.second._asdict() if batch.second else {}
+        return batch.tensors() | {f"second.{k}": x for k, x in second.items() if x is not None}
+
+    def batch(self, table: Tree, rows: Tensor, length: int) -> Transition:
+        fields = tree_map(lambda x: x[rows], table)
+        second = {k: fields.pop(f"second.{k}", None) for k in Successor._fields}
+        batch = Transition(
+            **fields, second=Successor(**second) if "second.reward" in table else None
+        )
+        return batch.map_obs(self.outputs.encode)
+
+
+@dataclass(frozen=True)
+class Returns(Steps):
+    """A rollout that keeps its steps' values, from which their λ-returns follow. Each step of a
+    minibatch ends at once, with its return as the reward."""
+
+    lam: Scalar
+    cut: cuts.Cut
+    actions: int
+
+    def columns(self, batch: Transition, tensors: Tree) -> Tree:
+        loss, encoded = self.outputs.loss, batch.map_obs(self.outputs.encode)
+        kept = (
+            "obs",
+            "action",
+            "reward",
+            "discount",
+            "rho",
+            "next_rho",
+            "target_prob",
+            "weight",
+            "first",
+        )
+        found = {name: x for name, x in batch.tensors().items() if name in kept}
+        return found | call_with(loss, tensors, self._values, loss, encoded)
+
+    def batch(self, table: Tree, rows: Tensor, length: int) -> Transition:
+        fields = tree_map(lambda x: x.unflatten(0, (length, -1)), table)
+        bootstrap, value = fields.pop("bootstrap"), fields.pop("value", None)
+        steps, target = Transition(**fields, next_obs=fields["obs"]), self.outputs.loss.target
+        returns = lambda_returns(steps, bootstrap, value, self.lam, self.cut, target).flatten()[
+            rows
+        ]
+        obs = self.outputs.encode(table["obs"][rows])
+        action, weight = (table[k][rows] if k in table else None for k in ("action", "weight"))
+        # With S′ = S, compiled code needs no second pass through the network.
+        ends = Transition(
+            obs, returns, torch.zeros_like(returns), obs, action=action, weight=weight
+        )
+        policy = obs.new_zeros(len(rows), self.actions, dtype=returns.dtype)
+        return ends._replace(next_action=action, next_policy=policy)
+
+    @torch.no_grad()
+    def _values(self, loss: Loss, batch: Transition) -> Tree:
+        found = {"bootstrap": loss.bootstrap(batch)}
+        if self.cut is not cuts.peng:
+            outputs = evaluated(loss.value, batch.obs)
+            found["value"] = loss.target.select(outputs, batch.action, len(outputs))
+        return found
+
+
+@dataclass(frozen=True)
+class Collect(Phase):
+    """Writes each step into a table of `length` steps of each environment."""
+
+    rollout: Steps
+    length: int
+
+    def start(self, state: Tree, example: Transition) -> Tree:
+        columns = self.rollout.columns(example, state["weights"])
+        return {
+            "rollout": tree_map(
+                lambda x: torch.zeros_like(x[:1]).expand(self.length * len(x), *x.shape[1:]),
+                columns,
+            )
+        }
+
+    def __call__(self, update: Update) -> None:
+        count, step = update.num_envs, update.now.step.long()
+        rows = step % self.length * count + torch.arange(count, device=step.device)
+        columns = self.rollout.columns(update.batch, update.tensors)
+        update.state["rollout"] = tree_map(lambda x: Write(rows, x), columns)
+
+
+@dataclass(frozen=True)
+class Minibatch(Phase):
+    """Draws one of the `count` minibatches of an epoch, which is a pass over the table."""
+
+    rollout: Steps
+    length: int
+    count: int
+
+    def __call__(self, update: Update) -> None:
+        table, now = update.state["rollout"], update.now
+        size = len(table["reward"]) // self.count
+        rows = shuffled(now.given["seed"], now.step, self.count, size)
+        update.batch = self.rollout.batch(table, rows, self.length)
+
+
+def shuffled(seed: Tensor, update: Tensor, count: int, size: int) -> Tensor:
+    """The `size` rows of one update. Over an epoch of `count` updates, each row comes once.
+
+    Picture the rows as a grid with a line for each minibatch. Each column is rotated by a random
+    amount, then each line, and so on. That permutes the rows, without the cost of sorting them all.
+    """
+    rounds = 3
+    draws = uniforms(seed, update // count, "shuffle", rounds * (count + size)).view(rounds, -1)
+    line, column = (update % count).long(), torch.arange(size, device=seed.device)
+    for of_columns, of_lines in (x.split([size, count]) for x in draws):
+        line = (line + (count * of_columns[column]).long()) % count
+        column = (column + (size * of_lines[line]).long()) % size
+    return line * size + column

@@ -1,0 +1,136 @@
+"""Rules on whole trajectories."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from operator import itemgetter
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from torchtd.functional import Scalar, evaluating, times
+from torchtd.losses import cuts
+from torchtd.losses.base import Loss, reading
+from torchtd.losses.n_step import NStep
+from torchtd.losses.online import Online, require_ratios
+from torchtd.losses.returns import lambda_returns
+from torchtd.losses.traces import Trace
+from torchtd.transition import Transition
+
+
+class Trajectories(nn.Module):
+    """A rule on batches `[T, B, ...]`: T steps in order, from each of B environments.
+
+    Its gradient is the mean of what `Online` would give at each of those steps, with the weights
+    held still and the traces starting at zero. So it has no memory, and a batch may be used again.
+    Mark the start of each episode that follows a time limit in `batch.first`.
+
+    >>> from torchtd.losses import SemiGradient
+    >>> value = nn.Linear(1, 1, bias=False)
+    >>> _ = nn.init.zeros_(value.weight)
+    >>> x, one = torch.ones(3, 1, 1), torch.ones(3, 1)
+    >>> Trajectories(SemiGradient(value), trace=Trace(0.5)).returns(Transition(x, one, one, x)).T
+    tensor([[1.7500, 1.5000, 1.0000]])
+
+    Args:
+        trace: λ and the cut. `cuts.peng` is for semi-gradient rules.
+        n_step: or n-step returns. Those of the last steps are shorter.
+        rho_clip: an upper bound on the ratios. With 1 and `Trace(1.0)` this is V-trace.
+    """
+
+    def __init__(
+        self,
+        loss: Loss,
+        *,
+        trace: Trace | None = None,
+        n_step: NStep | None = None,
+        rho_clip: Scalar | None = None,
+    ) -> None:
+        super().__init__()
+        self._peng = isinstance(trace, Trace) and trace.cut is cuts.peng
+        if self._peng and (n_step or not (loss.semi_gradient and loss.target.action_values)):
+            raise ValueError("Peng's return is for semi-gradient action values, without n_step")
+        online = Online(loss, trace=None if self._peng else trace, n_step=n_step, rho_clip=rho_clip)
+        self.loss, self.trace, self.n_step = loss, trace, n_step
+        self.param_groups, self._weigh = loss.param_groups, online.weigh
+
+    def forward(self, batch: Transition) -> Tensor:
+        with self._reading(batch) as (rows, steps):
+            if self._peng:
+                returns = self._returns(rows, steps).flatten()
+                rows = rows._replace(reward=returns, discount=torch.zeros_like(returns))
+            elif self.trace:
+                return self.loss.objective(rows, _Unrolled(self.trace, self.loss, steps))
+            return self.loss.objective(self._folded(rows, steps), None)
+
+    def returns(self, batch: Transition) -> Tensor:
+        """Each step's target G, `[T, B]`, without gradient. Any ratios are in it, so that the
+        semi-gradient update is (G − v)∇v. For state values, G − v is the advantage of GAE."""
+        with self._reading(batch) as (rows, steps):
+            return self._returns(rows, steps)
+
+    def _returns(self, rows: Transition, steps: Transition) -> Tensor:
+        loss, shape = self.loss, steps.reward.shape
+        with torch.no_grad(), evaluating(loss.value):
+            value = loss.predict(rows.obs, rows.action)
+            if self.trace:
+                values = loss.bootstrap(rows).view(shape), value.view(shape)
+                return lambda_returns(steps, *values, self.trace.lam, self.trace.cut, loss.target)
+            rows = self._folded(rows, steps._replace(weight=None))
+            error = rows.reward + loss.bootstrap(rows) - value
+            correction = rows.weight if self.n_step else None
+            return (value + times(error, loss.target.ratio(rows), correction)).view(shape)
+
+    def _folded(self, rows: Transition, steps: Transition) -> Transition:
+        if not self.n_step:
+            return rows
+        # Each window that runs past the last step meets the start of an episode there.
+        length, ahead = len(steps.reward), self.n_step.n - 1
+        first = torch.zeros_like(steps.discount) if steps.first is None else steps.first != 0
+        at = torch.arange(length + ahead, device=first.device).unfold(0, ahead + 1, 1)
+        windows = steps.map(lambda x: x[at.clamp(max=length - 1)])
+        windows = windows._replace(first=pad(first, (0, 0, 0, ahead), value=1)[at])
+        return self.n_step.fold(windows.map(lambda x: x.transpose(1, 2).flatten(0, 1)), self.loss)
+
+    @contextmanager
+    def _reading(self, batch: Transition) -> Iterator[tuple[Transition, Transition]]:
+        """The checked batch, as T × B rows and as steps."""
+        shape = batch.reward.shape
+        for name, x in batch.tensors().items():
+            if len(shape) != 2 or x.shape[:2] != shape:
+                raise ValueError(
+                    f"each field must begin with the axes [T, B], but reward has shape "
+                    f"{list(shape)} and {name} has {list(x.shape)}"
+                )
+        with reading(batch.map(lambda x: x.flatten(0, 1)), self.loss) as rows:
+            require_ratios(self.loss, self.trace or self.n_step, rows)
+            rows = self._weigh({}, rows)[0]
+            yield rows, rows.map(lambda x: x.unflatten(0, shape))
+
+
+@dataclass(frozen=True)
+class _Unrolled:
+    """The traces of all the steps at once; see `Eligibility`. With the weights held still, the
+    trace of a gradient is the gradient of the same trace of the outputs."""
+
+    trace: Trace
+    loss: Loss
+    steps: Transition
+
+    @property
+    def lam(self) -> Scalar:
+        return self.trace.lam
+
+    def __call__(self, name: str, output: Tensor) -> Tensor:
+        outputs, traced = output.view_as(self.steps.reward), []
+        carried = torch.zeros_like(outputs[0])
+        for t, each in enumerate(outputs):
+            z, carried = self.trace.carry(
+                name, carried, each, self.steps.map(itemgetter(t)), self.loss
+            )
+            traced.append(z)
+        return torch.cat(traced)
+
+    def present(self, name: str, output: Tensor) -> Tensor:
+        return output

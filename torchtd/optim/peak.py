@@ -1,0 +1,42 @@
+"""Gradient descent in units of each gradient's recent peak."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import torch
+
+from torchtd.functional import Scalar, require_range
+from torchtd.keys import POSITIVE, SHARE
+
+
+class PeakScaled(torch.optim.Optimizer):
+    """The later optimizer of stream Q(λ), from the 2026 code of Elsayed, Vasan & Mahmood.
+
+        m ← max(βm, |g|),    Δw = −αg / (m + ε),    for each weight
+
+    So no weight moves by more than α in a step. For TD(λ), −g is δz.
+
+    Args:
+        lr: α.
+        decay: β.
+        eps: ε.
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 3e-4,
+        decay: Annotated[Scalar, SHARE] = 0.99995,
+        eps: Annotated[Scalar, POSITIVE] = 1e-8,
+    ) -> None:
+        require_range("lr", lr, 0)
+        require_range("decay", decay, 0, 1)
+        super().__init__(params, {"lr": lr, "decay": decay, "eps": eps})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for w in (w for w in group["params"] if w.grad is not None):
+                earlier = self.state[w].get("peak", torch.zeros_like(w))
+                self.state[w]["peak"] = peak = (group["decay"] * earlier).maximum(w.grad.abs())
+                w.sub_(group["lr"] * w.grad / (peak + group["eps"]))
