@@ -89,7 +89,7 @@ def test_the_weights_stand_still_until_a_rollout_is_whole(population):
     [
         f"algo=pqn {POLE}",
         f"algo=pqn {SIZES} env=gym env.id=Taxi-v4 net.hidden=[3] eval.episodes=0",
-        f"algo=td {SIZES} env=collision algo.lam=0.5",
+        f"algo=td {SIZES} env=boyan algo.lam=0.5",
         f"algo=rg {SIZES} env=boyan",
         f"algo=sarsa {SIZES} env=mountain_car algo.lam=0.5 eval.episodes=0",
     ],
