@@ -116,6 +116,20 @@ def test_centered_values_are_judged_and_loaded_with_the_average_added_back(train
     assert torchtd.load(run.path).values([2]).item() == pytest.approx(CHAIN.values[2], abs=1e-4)
 
 
+def test_averaging_covers_the_centered_part_of_the_values_too(train):
+    words = f"algo=td {SMALL} algo.centering=true optim.lr=1"
+    each = [torchtd.load(train(f"{words} steps={n}").path).values([2]) for n in (1, 2, 3)]
+    mean = torchtd.load(train(f"{words} steps=3 algo.average=true").path).values([2])
+    assert mean.item() == pytest.approx(sum(each).item() / 3)
+
+
+def test_centering_is_right_where_a_gymnasium_episode_terminates(train):
+    words = "algo=td env=gym env.id=environments:TwoSteps-v0 +env.kwargs.terminated=true"
+    run = train(f"{words} env.gamma=0.5 algo.centering=true optim.lr=0.2 steps=150")
+    assert run.final("average_reward") > 0.2
+    assert run.final("start_value") == pytest.approx(1.5, abs=1e-3)
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from torchtd.envs.benchmarks import random_mdp, random_walk
-from torchtd.envs.task import FiniteTask
+from torchtd.envs.task import FiniteTask, Spaces, Task
 from torchtd.errors import InputError
 from torchtd.exact import MDP, Chain, Outcomes
 from torchtd.features import Lookup
@@ -58,7 +58,7 @@ def test_the_standard_error_is_the_spread_between_test_sets(monkeypatch):
 
 
 def test_gymnasiums_copies_give_the_exact_error(population, monkeypatch):
-    monkeypatch.setattr(gym_rollouts, "_STEPS", 4000)
+    monkeypatch.setattr(gym_rollouts, "_STEPS_A_SECOND", 400)
     setting = population("algo=td env=gym env.id=FrozenLake-v1 env.gamma=0.9 steps=1").setting
     rows = [
         (state, action, prob, None if ends else after, reward)
@@ -106,6 +106,38 @@ def test_all_methods_and_seeds_share_one_test_set(train, monkeypatch):
     monkeypatch.setattr(value_error, "_rolled_out", lambda _: pytest.fail("It was made again."))
     others = train("algo=tdc env=cartpole steps=1 seed=5 num_seeds=2").metrics["rmsve"]
     assert (others[..., 0] == first).all()
+
+
+class Prices(Task):
+    """It pays the numbers of a file, one after another."""
+
+    spaces, gamma, time_limit, terminates = Spaces(2, np.zeros(1), np.full(1, 3)), 0.5, 3, False
+
+    def __init__(self, prices=""):
+        self.prices = torch.tensor(np.loadtxt(prices))
+
+    def reset(self, uniform):
+        return uniform.new_zeros(1)
+
+    def step(self, state, action, uniform):
+        return state + 1, self.prices[state.long()][0], state[0] < 0
+
+
+def test_a_users_task_may_change_its_data_or_fail_past_its_time_limit(train, tmp_path, caplog):
+    file = tmp_path / "prices.txt"
+    words = f"algo=td env=custom env._target_=test_value_error.Prices +env.prices={file} steps=2"
+    for price in (1, 5):
+        np.savetxt(file, [price] * 20)
+        assert train(words).metrics["rmsve"][0, 0, 0] == pytest.approx(2 * price, rel=0.01)
+    for prices, reason in (
+        ([1] * 4, "past the time limit"),
+        ([1] * 4 + [np.nan] * 20, "not finite"),
+    ):
+        np.savetxt(file, prices)
+        run = train(words)
+        assert "rmsve" not in run.metrics
+        assert not run.summary["settings"][0]["diverged"]
+        assert reason in caplog.text
 
 
 def test_each_setting_is_judged_on_its_own_problem(train):

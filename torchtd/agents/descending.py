@@ -162,21 +162,28 @@ class Optimize(Phase):
 
 @dataclass(frozen=True)
 class Average(Phase):
-    """Reports the mean of the weights since the step `first` (Polyak-Ruppert), in float64."""
+    """Reports the mean of the weights since the step `first` (Polyak-Ruppert), in float64.
+    With `centering` it keeps the mean of R̄ too, since that is part of the values."""
 
     first: Scalar
+    centering: bool = False
 
     def learned(self, read: Read) -> Tree:
         return read("average")
 
     def start(self, state: Tree, example: Transition) -> Tree:
-        own = {name: w for name, w in state["weights"].items() if name.startswith("value.")}
-        return {"average": tree_map(Tensor.double, own)}
+        return {"average": tree_map(Tensor.double, self._averaged(state))}
 
     def __call__(self, update: Update) -> None:
         state = update.state
         updates = (update.frames + update.num_envs - self.first) / update.num_envs
         count = updates.floor().clamp(min=1)
         state["average"] = tree_map(
-            lambda mean, w: mean + (w - mean) / count, state["average"], state["weights"]
+            lambda mean, w: mean + (w - mean) / count, state["average"], self._averaged(state)
+        )
+
+    def _averaged(self, state: Tree) -> Tree:
+        own = {name: w for name, w in state["weights"].items() if name.startswith("value.")}
+        return own | (
+            {"average_reward": state["memory"]["average_reward"]} if self.centering else {}
         )

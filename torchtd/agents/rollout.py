@@ -29,7 +29,7 @@ class RolloutLearner(GradientLearner):
 
     def learn(self, state: Tree, now: Moment) -> Tree:
         """Here `now.step` counts updates."""
-        blank = Transition(*[now.step] * 4)  # The first phase draws the real batch.
+        blank = Transition(now.step, now.step, now.step, now.step)  # The first phase replaces it.
         return GradientLearner(self.outputs, self.learning).update(state, blank, now.step < 0, now)
 
 

@@ -173,7 +173,9 @@ class Assembly:
         if not setting.expected:
             parts = make_memory(setting, run, self.problem, self.traced)
         if setting.algo.learns_average_reward:
-            parts["average_reward"] = losses.AverageReward(lr * run.algo.reward_lr_ratio)
+            may_end = setting.algo.centering and self.problem.gym  # Other problems say if they do.
+            gamma = self.problem.gamma if may_end else None
+            parts["average_reward"] = losses.AverageReward(lr * run.algo.reward_lr_ratio, gamma)
         with _WithoutInitialising():
             loss = self.rule.whole(self.as_called, run, policy, lr)
         try:
@@ -244,7 +246,7 @@ class Assembly:
         elif setting.algo.target_every:
             yield trailing.CopyTarget(setting.algo.target_every)
         if setting.algo.average:
-            yield descending.Average(run.algo.average_from)
+            yield descending.Average(run.algo.average_from, setting.algo.centering)
 
 
 def facts(setting: Setting, rule: Rule) -> Facts:

@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 LONGEST_EPISODE = 100_000
 """With a budget in episodes and no time limit, this keeps a stuck policy from running forever."""
 
-BUILT: dict[str, "MDP | Task | GymSource"] = {}
-"""The environments that have been built. Each job empties it, as their code may have changed."""
+BUILT: dict[str, Any] = {}
+"""Environments and their test sets. Each job empties it, as their code may have changed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +103,8 @@ def environment(setting: Setting) -> "MDP | Task | GymSource":
                 f"{part.name} needs the attribute spaces = Spaces(actions, low, high)."
             )
         BUILT[key] = built
-    return BUILT[key]
+    found: MDP | Task | GymSource = BUILT[key]
+    return found
 
 
 def spaces_of(built: "MDP | Task | GymSource") -> Spaces:

@@ -93,6 +93,7 @@ class _Sampling:
             a.average,
             a.usage,
             a.replay,
+            a.target_rate,
         )
         if a.n > 1 or s.num_envs > 1 or any(others):
             yield "it takes only algo.first_visit, algo.per_decision and algo.horizon"

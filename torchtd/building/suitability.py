@@ -91,7 +91,7 @@ def _within_method(s: Setting) -> Iterator[str]:
     if a.lam and a.n > 1:
         yield "give algo.lam or algo.n, not both"
     if a.double and not (a.has_target_network and a.target in ("greedy", "expected")):
-        yield "double Q needs a greedy or expected target, and a target network: algo.target_every"
+        yield "double Q needs a greedy or expected target, and algo.target_every or target_rate"
     if a.target_every and a.target_rate:
         yield "give algo.target_every or algo.target_rate, not both"
     if a.heads > 1 and (a.target_rate or a.normalize or a.n > 1):
@@ -157,6 +157,8 @@ def _with_rule(s: Setting, rule: Rule) -> Iterator[str]:
     except InputError as error:
         yield str(error).rstrip(".")
         return
+    if a.n > 1 and needs.arrivals:
+        yield "learned emphasis has no n-step form"
     if a.n > 1 and not a.control and not (loss.semi_gradient and a.cut == "importance"):
         yield (
             "n-step state values are for importance-sampled semi-gradient TD, and for rules that "

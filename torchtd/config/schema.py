@@ -86,7 +86,7 @@ class Algo[N](Group):
     centering: bool
     reward_lr_ratio: N = key(Number(), lambda x: x.algo.differential or x.algo.centering)
     rule: str
-    aux: Literal["head", "network", "tangent"] = key(when=lambda x: x.aux)
+    aux: Literal["head", "network", "tangent"] = key(when=lambda x: x.aux and x.algo.heads == 1)
     aux_lr_ratio: N = key(Number(), lambda x: x.aux)
     aux_starts_at_zero: bool = key(when=lambda x: x.aux and x.algo.aux == "network")
     curvature: bool = key(when=lambda x: x.aux and x.algo.aux == "tangent")

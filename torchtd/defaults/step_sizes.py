@@ -82,7 +82,7 @@ class StepSizes:
             size *= min(reach, s.algo.emphasis_steps + 1) if s.algo.emphasis_steps else reach
             size *= float(self.problem.mdp.interest.max()) if self.problem.mdp else 1
         steps = self._episode if s.algo.episodic else self._reach(gamma * self._trace_decay(s))
-        return _rounded(1 / (size * max(steps * self._overlap, 1) or 1))
+        return _rounded(1 / (size * max(steps * self._overlap, 1) + s.algo.ridge or 1))
 
     def settling(self, s: Setting, lr: float, ratio: float) -> tuple[float, float]:
         """The step size and h's ratio to it, with h made faster if TDC's theory needs that.

@@ -21,6 +21,7 @@ from torchtd.experiment.population import Population
 from torchtd.experiment.process import one_thread
 from torchtd.meters.base import About, Point
 from torchtd.meters.forecast import Forecast
+from torchtd.meters.value_error import METRICS
 from torchtd.naming import metric_name
 from torchtd.resources import require_memory
 from torchtd.store import summary
@@ -107,6 +108,9 @@ class Job:
             if missing := [name for name in self.wanted if name not in known]:
                 if missing[0] in self.about and self.notes:
                     raise InputError(" ".join(self.notes))
+                if missing[0] in self.about or missing[0] in METRICS:
+                    others = ", ".join(sorted(known))
+                    raise InputError(f"These runs have no {missing[0]}. They have: {others}.")
                 raise unknown("metric", missing[0], known)
 
     def _runs_in_a_chunk(self, bytes_per_run: float) -> int:

@@ -145,9 +145,10 @@ class Population:
                 self.runs.read("learner", "returns", "variance")
             )
         if self.setting.algo.centering:
-            average = self.runs.read("learner", "memory", "average_reward")
+            where = "average" if self.setting.algo.average else "memory"
+            average = self.runs.read("learner", where, "average_reward")
             scale = learned.get("value.reward_scale", 1)
-            learned["value.offset"] = scale * average / (1 - self.problem.gamma)
+            learned["value.centering_offset"] = scale * average / (1 - self.problem.gamma)
         return {
             name.removeprefix("value."): w.to(self.like.dtype) if w.is_floating_point() else w
             for name, w in (self.given["fixed"] | learned).items()

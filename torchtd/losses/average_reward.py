@@ -23,12 +23,21 @@ class AverageReward:
 
     Args:
         lr: β.
+        gamma: γ, for centering where episodes may terminate. The terminal state's centered value
+            is then −R̄/(1 − γ).
     """
 
     lr: Scalar
+    gamma: float | None = None
 
     def __post_init__(self) -> None:
         require_range("lr", self.lr, 0)
+
+    def centered(self, average: Tensor, batch: Transition) -> Transition:
+        average = average.to(batch.discount.dtype)
+        if self.gamma is not None:
+            average = average * (1 - batch.discount) / (1 - self.gamma)
+        return batch._replace(reward=batch.reward - average)
 
     def advance(self, average: Tensor, centred: Transition, loss: Loss) -> Tensor:
         """The next R̄, from a batch whose rewards already have R̄ taken off."""

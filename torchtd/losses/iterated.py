@@ -40,7 +40,10 @@ class IteratedTD(Loss):
         super().__init__(value, **options)
         require_range("beta", beta, 0)
         if not (isinstance(value, Heads) and isinstance(aux, AuxHead) and self.target_network):
-            raise ValueError("iterated TD needs several heads, an AuxHead and a target network")
+            raise ValueError(
+                "iterated TD needs several heads (algo.heads), an AuxHead and a target network "
+                "(algo.target_every)"
+            )
         if self.target.double:
             raise ValueError("iterated TD has no double form")
         self.aux, self.beta = aux, beta

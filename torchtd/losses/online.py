@@ -154,8 +154,7 @@ class Online(nn.Module):
     def fold(self, state: Tree, batch: Transition) -> tuple[Transition, Tree]:
         """Take off the average reward, and sum each window into one transition."""
         if self.average_reward:
-            average = state["average_reward"].to(batch.discount.dtype)
-            batch = batch._replace(reward=batch.reward - average)
+            batch = self.average_reward.centered(state["average_reward"], batch)
         if self.n_step:
             batch = self.n_step.fold(batch, self.loss)
         if self.average_reward:

@@ -13,11 +13,11 @@ from torchtd.envs.gym_state import keeps_statistics
 from torchtd.meters import rollouts
 from torchtd.meters.rollouts import Clock, FixedPolicy, TestSet, Unavailable
 
-_STEPS, _ROLLOUTS, _FEWEST_STATES, _STREAM = 30_000, 4, 16, 4
+_STEPS_A_SECOND, _ROLLOUTS, _FEWEST_STATES, _STREAM = 3000, 4, 16, 4
 
 
 class GymRollouts:
-    """Gathers test states one after another, until it has taken `_STEPS` steps.
+    """Gathers test states one after another, for `_STEPS_A_SECOND` of the clock's allowance.
 
     A state is copied by playing its episode again, with the same seed and actions. If that does not
     lead back to it, the environment cannot be copied. Each state then gets the one return that its
@@ -48,7 +48,7 @@ class GymRollouts:
     def _gather(self, copies: bool) -> list[tuple[np.ndarray, float, list[float]]]:
         """Each state's observation, weight and returns. It is empty if a copy fails."""
         rows: list[tuple[np.ndarray, float, list[float]]] = []
-        end = self.driver.steps + _STEPS
+        end = self.driver.steps + _STEPS_A_SECOND * self.clock.seconds
         while len(rows) < rollouts.STATES and (
             self.driver.steps < end or len(rows) < _FEWEST_STATES
         ):

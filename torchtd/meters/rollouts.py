@@ -27,6 +27,10 @@ class Unavailable(Exception):
     """There can be no test set. The message is a clause that says why."""
 
 
+class TooSlow(Unavailable):
+    """The time for making one has run out."""
+
+
 class TestSet(NamedTuple):
     """States, with their values.
 
@@ -56,7 +60,8 @@ class TestSet(NamedTuple):
         mean = squares @ self.weight
         spread = ((squares - mean[:, None]).square() @ self.weight.square()).sqrt()
         root = mean.clamp(min=0).sqrt()
-        return root, (root.square() + spread).sqrt() - root
+        above, below = ((root.square() + x).clamp(min=0).sqrt() for x in (spread, -spread))
+        return root, torch.maximum(above - root, root - below)
 
     def spread(self) -> float:
         """The standard deviation of the true values, which is the best constant's RMSVE."""
@@ -72,9 +77,7 @@ class Clock:
 
     def check(self) -> None:
         if time.process_time() > self.end:
-            raise Unavailable(
-                f"its rollouts take longer than eval.rollout_seconds={self.seconds:g}"
-            )
+            raise TooSlow(f"its rollouts take longer than eval.rollout_seconds={self.seconds:g}")
 
 
 def horizon(gamma: float) -> float:

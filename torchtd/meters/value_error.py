@@ -13,8 +13,9 @@ import torch
 
 from torchtd import envs
 from torchtd.arrays import Array
+from torchtd.blame import explained
 from torchtd.building.behavior import Policies
-from torchtd.building.problems import make_problem
+from torchtd.building.problems import BUILT, make_problem
 from torchtd.config.schema import Setting
 from torchtd.engine import Runs
 from torchtd.engine.native.cache import cache_folder
@@ -23,7 +24,7 @@ from torchtd.envs.placed import Placed
 from torchtd.errors import InputError
 from torchtd.meters.base import About, Meter, Point
 from torchtd.meters.readout import Readout
-from torchtd.meters.rollouts import Clock, TaskRollouts, TestSet, Unavailable
+from torchtd.meters.rollouts import Clock, TaskRollouts, TestSet, TooSlow, Unavailable
 from torchtd.naming import digest
 from torchtd.store.files import write_atomically
 from torchtd.store.sameness import DIGESTS
@@ -71,23 +72,36 @@ class SampledError(Meter):
 
 
 def make_test_set(s: Setting) -> TestSet | str:
-    """The setting's test set, or else why it has none. Both are kept in the cache."""
-    file = cache_folder() / "test_sets" / f"{digest([_of_the_problem(s), _code(s)])[:32]}.pt"
+    """The setting's test set, or else why it has none. Its random numbers are always the same.
+
+    Users' code may read files, which nothing here can see. So its test set is made anew by each
+    command, and the cache keeps only the news that this takes too long.
+    """
+    name = digest([_of_the_problem(s), _code(s)])[:32]
+    file = cache_folder() / "test_sets" / f"{name}.pt"
     with suppress(Exception):  # It is missing, or damaged.
         saved = torch.load(file, weights_only=True)
-        if saved["test"]:
-            return TestSet(*saved["test"])
-        if saved["seconds"] >= s.eval.rollout_seconds:
-            return str(saved["reason"])
+        return saved if isinstance(saved, str) else TestSet(*saved)
+    found: TestSet | str = BUILT.get(name, "")
+    if found:
+        return found
+    keep = _is_known_code(s)
     try:
-        test, reason = _rolled_out(s), ""
-    except (Unavailable, InputError) as error:
-        test, reason = None, str(error).rstrip(".")
-    saved = {"test": test and list(test), "reason": reason, "seconds": s.eval.rollout_seconds}
+        found = _rolled_out(s)
+        if not found.returns.isfinite().all():
+            found = "some of the rollouts' returns are not finite. They go on past any time limit"
+    except Unavailable as error:
+        found, keep = str(error), keep or isinstance(error, TooSlow)
+    except Exception as error:  # An environment may raise anything.
+        found, keep = f"a rollout failed, perhaps past the time limit ({explained(error)})", False
+    BUILT[name] = found
     with suppress(OSError, InputError):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(file, partial(torch.save, saved))
-    return test or reason
+        if keep:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(
+                file, partial(torch.save, found if isinstance(found, str) else [*found])
+            )
+    return found
 
 
 def _rolled_out(s: Setting) -> TestSet:
@@ -117,16 +131,28 @@ def _of_the_problem(s: Setting) -> list[Any]:
         s.algo.epsilon,
         s.algo.differential,
         s.dtype,
+        s.eval.rollout_seconds,
         bool(s.episodes),
     ]
 
 
+def _classes(s: Setting) -> list[Any]:
+    problem = make_problem(s)
+    return [*problem.gym.code] if problem.gym else [type(problem.task)]
+
+
+def _is_known_code(s: Setting) -> bool:
+    """Whether the environment and the policy are all torchtd's or Gymnasium's own."""
+    names = [str(getattr(x, "__module__", x)) for x in _classes(s)]
+    if isinstance(s.env.policy, str) and not Path(s.env.policy).is_dir():
+        names.append(s.env.policy)
+    return all(name.startswith(("torchtd.", "gymnasium.")) for name in names)
+
+
 def _code(s: Setting) -> list[bytes]:
     """Installed code has no digest in the config."""
-    problem = make_problem(s)
     files = [*Path(__file__).parent.glob("*rollouts.py"), *Path(envs.__file__).parent.rglob("*.py")]
-    kinds: Any = problem.gym.code if problem.gym else [type(problem.task)]
-    for kind in kinds:
+    for kind in _classes(s):
         with suppress(TypeError, OSError):
             files.append(Path(inspect.getfile(kind)))
     return [file.read_bytes() for file in sorted(files) if file.is_file()]

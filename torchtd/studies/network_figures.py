@@ -29,7 +29,7 @@ def cures(comparisons: list[Comparison]) -> Drawing:
     def failing(c: Comparison, method: str) -> tuple[float, str]:
         limit = _first_error(c) / 2
         works = [not e.diverged and c.interval(e).mean < limit for e in c.methods[method]]
-        return 1 - np.mean(works).item(), f"{sum(works)} of {len(works)}"
+        return 1 - sum(map(bool, works)) / len(works), f"{sum(works)} of {len(works)}"
 
     figure, axes = plots.panels(3, 5.2, 6.2)
     _table(axes[0], comparisons, diverged, Normalize(0, 1), "Runs that diverge, at any step size")
