@@ -92,8 +92,9 @@ def test_truncated_emphasis_sums_the_last_steps_alone(seed, n):
 
 
 @pytest.mark.parametrize("words", ["env.policy=[0.9,0.1]", "algo.target=greedy eval.episodes=0"])
-def test_a_replayed_window_gives_the_emphasis_that_the_step_had(batches, words):
-    words += " algo=truncated_etd algo.emphasis_steps=3 env=cartpole env.time_limit=12 net=mlp"
+@pytest.mark.parametrize("steps", [0, 3])
+def test_a_replayed_step_has_the_emphasis_that_it_had_in_order(batches, words, steps):
+    words += f" algo=etd algo.emphasis_steps={steps} env=cartpole env.time_limit=12 net=mlp"
     words += " net.hidden=[2] optim.lr=0 algo.epsilon=0.5"
     in_order = by_state(batches(words), lambda b: b.weight)
     seen = batches(f"{words} algo.replay=100 algo.batch_size=1")

@@ -56,7 +56,7 @@ class Online(nn.Module):
         for part, kind in zip(given, (Trace, NStep, Emphasis, AverageReward, Usage), strict=True):
             if not isinstance(part, kind | None):
                 raise TypeError(f"pass {kind.__name__}(...), not {part!r}")
-        if n_step and (trace or emphasis or usage):
+        if n_step and (trace or usage or (emphasis and n_step.n > 1)):
             raise ValueError("n-step returns do not combine with traces, emphasis or usage")
         if trace and trace.cut is not cuts.importance and (emphasis or usage):
             raise ValueError("emphasis and usage are defined for importance-sampled traces only")
