@@ -9,7 +9,10 @@ from pathlib import Path
 
 import pytest
 from conftest import Result, wait_for
+from test_report import rows
 from test_resuming import TRAIN, assert_same
+
+from torchtd import reproduce
 
 WORDS = "env=boyan engine=eager steps=500 eval_every=100"
 JOBS = ("td", "tdc")
@@ -113,3 +116,15 @@ def test_a_slurm_job_that_runs_out_of_time_is_requeued_and_resumes(train, tmp_pa
     logs = "".join(file.read_text() for file in out.glob(".submitit/**/*_log.*"))
     assert logs.count("Requeued job") >= 2
     assert logs.count("Resuming from the checkpoint") >= 2
+
+
+def test_a_study_runs_through_a_launcher_and_is_judged_by_each_metric(train, tmp_path):
+    study, out = tmp_path / "study.yaml", tmp_path / "my study"
+    study.write_text(
+        "keys: env=boyan steps=5\nmetric: [rmsve, rmspbe]\nscore: final\nmethods: {a: algo=td}"
+    )
+    reproduce.main([str(study), "hydra/launcher=submitit_local", f"out={out}"])
+    alone = train("algo=td env=boyan steps=5")
+    assert any(out.glob(".submitit/*"))
+    means = [float(row["mean"]) for row in rows(out / "best.csv")]
+    assert means == pytest.approx([alone.final(name).item() for name in ("rmsve", "rmspbe")])

@@ -7,12 +7,16 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import Any
 
-from torchtd.config.composing import compose_training, explaining_hydra, quoted, unquoted
+from torchtd.cli.hydra_app import run_hydra
+from torchtd.config.composing import TRAINING, compose_training, explaining_hydra, quoted, unquoted
 from torchtd.config.files import GROUPS, part_key
+from torchtd.config.flat import Config
 from torchtd.config.schema import trainer_keys
-from torchtd.errors import InputError
+from torchtd.errors import InputError, Interrupted
 from torchtd.experiment import signals
+from torchtd.keys import AUTO
 from torchtd.resources import available_cores
 from torchtd.store.files import folder_name, out_folder
 
@@ -103,3 +107,25 @@ def _require(launcher: str) -> None:
         __import__(f"hydra_plugins.hydra_{launcher}_launcher")
     except ImportError:
         raise InputError(f"The {launcher} launcher needs torchtd's `launchers` extra.") from None
+
+
+def launch(options: list[str], jobs: dict[str, Config], out: Path) -> None:
+    """Train a study's jobs through the launcher that Hydra's `options` name. Hydra sweeps only its
+    own overrides, so each job's position stands in for it, as the seed."""
+    from torchtd.studies.pool import unfinished
+
+    if waiting := [*unfinished(jobs).values()]:
+        with sweeping([*options, f"out={quoted(str(out))}"]) as added:
+            words = [*added, *options, f"seed=range({len(waiting)})", "-m"]
+            run_hydra(TRAINING, words, partial(_train_one_of, waiting, out))
+
+
+def _train_one_of(jobs: list[Config], out: Path, swept: dict[str, Any]) -> None:
+    from torchtd.experiment.job import train
+
+    job = jobs[swept["seed"]]
+    signals.follow_sweep()
+    try:
+        train(job | ({"workers": swept["workers"]} if job["workers"] == AUTO else {}), quiet=True)
+    except Interrupted as stop:
+        raise Interrupted(stop.signals, str(out)) from None

@@ -38,8 +38,8 @@ class _Figure(Figure):
 def panels(
     count: int, width: float = 3.9, height: float = 3.1, **options: Any
 ) -> tuple[Figure, list[Any]]:
-    """A figure with `count` axes, at most three to a row."""
-    columns = 2 if count == 4 else min(count, 3)
+    """A figure with `count` axes, at most three to a row unless ten make two rows."""
+    columns = {4: 2, 10: 5}.get(count, min(count, 3))
     rows = math.ceil(count / columns)
     size = max(width * columns, 5.2), max(height * rows, 3.6)
     figure = _Figure(figsize=size, layout="constrained")

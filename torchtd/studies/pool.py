@@ -23,7 +23,7 @@ _BYTES_PER_PROCESS = 4e9
 def train_all(jobs: dict[str, Config], out: Path) -> None:
     """Each job has a name, and a folder below `out`. Finished ones are skipped, and one that
     fails does not stop the others."""
-    waiting = {name: job for name, job in jobs.items() if not _is_finished(name, job)}
+    waiting = unfinished(jobs)
     if not waiting:
         return
     count = min(len(waiting), available_cores(), max(int(total_memory() / _BYTES_PER_PROCESS), 1))
@@ -49,6 +49,10 @@ def train_all(jobs: dict[str, Config], out: Path) -> None:
                 ) from None
     if failures:
         raise InputError("\n".join(failures))
+
+
+def unfinished(jobs: dict[str, Config]) -> dict[str, Config]:
+    return {name: job for name, job in jobs.items() if not _is_finished(name, job)}
 
 
 def _sharing(job: Config, processes: int) -> Config:

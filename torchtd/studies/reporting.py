@@ -1,10 +1,12 @@
 """Writes a report, and reruns the best settings on fresh seeds for it."""
 
 import os
+from collections.abc import Callable
 from operator import methodcaller
 from pathlib import Path
 
 from torchtd import tables
+from torchtd.config.flat import Config
 from torchtd.errors import InputError
 from torchtd.store.files import folder_name, write_atomically
 from torchtd.store.folder import RunFolder
@@ -12,6 +14,9 @@ from torchtd.store.sameness import DIGESTS
 from torchtd.studies import plots, tabulation
 from torchtd.studies.comparison import Comparison, Entry
 from torchtd.studies.stored import Result
+
+type Launch = Callable[[dict[str, Config], Path], None]
+"""Trains jobs, given by name, whose folders lie below a path."""
 
 FRESH = ".fresh"
 """Hidden, so that a later report on the folder does not tune on these seeds."""
@@ -38,7 +43,9 @@ def claim(out: Path, owner: str) -> None:
         write_atomically(mark, lambda file: None)
 
 
-def rerun(comparisons: list[Comparison], out: Path, seeds: int | None = None) -> None:
+def rerun(
+    comparisons: list[Comparison], out: Path, seeds: int | None = None, launch: Launch | None = None
+) -> None:
     """Train each method's best setting again, on seeds that had no part in choosing it. Methods
     that had no choice run too, so that all stay paired."""
     # These import torch, which takes longer than all the rest of a report.
@@ -61,7 +68,7 @@ def rerun(comparisons: list[Comparison], out: Path, seeds: int | None = None) ->
             name = folder_name(c.name(method), repr(config | {"out": None, "workers": None}))
             jobs[c, method] = config | {"out": str(out / FRESH / name), "spare": config["given"]}
     named = {f"{c.name(method)}, fresh seeds": job for (c, method), job in jobs.items()}
-    pool.train_all(named, out)
+    (launch or pool.train_all)(named, out)
     for (c, method), job in jobs.items():
         c.fresh[method] = Entry(c.chosen[method].params, [(Result(job["out"]), 0)])
 

@@ -24,20 +24,28 @@ type Drawing = tuple[Figure, dict[str, float]]
 """What a study's own function returns: its figure, and the values that it shows, by name."""
 
 
-def reproduce(study: Study, out: Path, overrides: list[str]) -> str:
-    """Fill `out`, and return what to print. `overrides` apply to every job."""
+def reproduce(
+    study: Study, out: Path, overrides: list[str], launch: reporting.Launch | None = None
+) -> str:
+    """Fill `out`, and return what to print. `overrides` apply to every job. Without a way to
+    `launch` them, the jobs share this machine's cores."""
     draw = _drawing(study)
     jobs = configs(study, out, overrides)
     reporting.claim(out, "study")
-    pool.train_all({full_name(*key): config for key, config in jobs.items()}, out)
-    comparisons = []
+    (launch or pool.train_all)({full_name(*key): config for key, config in jobs.items()}, out)
+    by_metric: dict[str | None, list[Comparison]] = {}
     for problem, panel in study.problems.items():
         methods: grouping.Methods = {}
         for method in panel.methods:
             methods |= grouping.named(method, Result(jobs[problem, method]["out"]), panel.by)
-        comparisons.append(Comparison(problem, methods, panel.metric, panel.score))
+        for metric in panel.metric or (None,):
+            c = Comparison(problem, methods, metric, panel.score)
+            if several := len(panel.metric) > 1:
+                c.problem = f"{problem}: {c.label}"
+            by_metric.setdefault(metric if several else None, []).append(c)
+    comparisons = [c for each in by_metric.values() for c in each]
     if study.rerun:
-        reporting.rerun(comparisons, out, study.fresh_seeds)
+        reporting.rerun(comparisons, out, study.fresh_seeds, launch)
 
     parts = [study.title]
     if comparisons:
@@ -123,7 +131,8 @@ def _drawing(study: Study) -> Callable[[list[Comparison]], Drawing]:
         figure = figure or plots.learning_curves(comparisons)
         panels = {plots.plain(name): panel for name, panel in study.problems.items()}
         for axes in figure.axes:
-            axes.set(**panels[axes.get_title()].axes)
+            title = axes.get_title()
+            axes.set(**panels[title if title in panels else title.rpartition(": ")[0]].axes)
         return figure, {}
 
     return draw

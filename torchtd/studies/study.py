@@ -25,13 +25,14 @@ class Panel:
     Attributes:
         keys: overrides, written as on the command line.
         methods: each method's own overrides.
+        metric: those to judge by, each in a comparison of its own.
         by: listed keys whose values count as methods of their own, and are not tuned.
         axes: properties of the problem's Matplotlib axes, such as `yscale`.
     """
 
     keys: str = ""
     methods: dict[str, str] = field(default_factory=dict)
-    metric: str | None = None
+    metric: list[str] = field(default_factory=list)
     score: str = "average"
     by: list[str] = field(default_factory=list)
     axes: dict[str, Any] = field(default_factory=dict)
@@ -65,9 +66,9 @@ class Study:
 
 
 _KINDS: dict[str, Any] = {
-    **dict.fromkeys(("keys", "metric", "score", "title", "source", "figure"), (str, "text")),
+    **dict.fromkeys(("keys", "score", "title", "source", "figure"), (str, "text")),
     **dict.fromkeys(("methods", "problems", "axes", "published"), (dict, "a mapping")),
-    "by": (list, "a list"),
+    **dict.fromkeys(("by", "metric"), (list, "a name, or a list of them")),
     "rerun": (bool, "true or false"),
     "fresh_seeds": (int, "a whole number"),
 }
