@@ -65,6 +65,18 @@ def test_the_books_figures_are_drawn_from_short_runs(reproduce, name, words, val
     assert (out / "figure.pdf").stat().st_size > 5000
 
 
+@pytest.mark.parametrize(("figure", "values"), [("cures", 4), ("deep_prediction", 1)])
+def test_the_tables_of_many_methods_are_drawn(reproduce, tmp_path, figure, values):
+    (tmp_path / "small.yaml").write_text(
+        "keys: env=cartpole net=mlp steps=3 num_seeds=2 optim.lr=[0.01,1e30]\nfresh_seeds: 3\n"
+        f"methods: {{TD: algo=td, TDC: algo=tdc}}\nfigure: torchtd.studies.network_figures.{figure}"
+    )
+    out = reproduce(tmp_path / "small.yaml")
+    found = [float(row["ours"]) for row in rows(out / "published.csv")]
+    assert found == pytest.approx([0.5, 0, 0.5, 0] if values == 4 else [6.3], abs=0.1)
+    assert {row["seeds"] for row in rows(out / "best.csv")} == {"3 fresh"}
+
+
 def test_a_users_study_is_one_file(reproduce, train, tmp_path, capsys):
     file = tmp_path / "mine.yaml"
     file.write_text(

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 
-from torchtd.config.grid import grid
+from torchtd.config.schema import typed
 from torchtd.errors import InputError
 from torchtd.meters.value_error import make_test_set
 from torchtd.studies import plots
@@ -54,7 +54,7 @@ def deep_prediction(comparisons: list[Comparison]) -> Drawing:
     deviation, and so the error of the best constant."""
     spreads = {}
     for c in comparisons:
-        test = make_test_set(grid(_first_entry(c).config)[0])
+        test = make_test_set(typed(_first_entry(c).config))
         if isinstance(test, str):
             raise InputError(f"{c.problem} has no true values, as {test}.")
         spreads[c] = test.spread()
