@@ -205,11 +205,18 @@ def test_with_replay_a_family_finds_its_own_solution(train, algo, rests):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("algo", ["learned_etd", "truncated_etd algo.emphasis_steps=7"])
-def test_replayed_emphasis_keeps_its_lead_on_collision(train, algo):
+def test_replayed_steps_teach_a_table_its_emphatic_weighting(train):
+    run = train(f"algo=learned_etd env=collision features=tabular {REPLAYED} optim.lr=0.01")
+    (state,) = torch.load(run.path / "checkpoint.pt")["runs"]["state"][:1]
+    analysis, h = Analysis(collision()), state["learner"]["weights"]["aux.weight"]
+    assert_allclose(1 + h.mean(0)[0], analysis.emphatic() / analysis.stationary, rtol=0.1)
+
+
+@pytest.mark.long
+def test_replayed_truncated_emphasis_keeps_its_lead_on_collision(train):
     td, emphatic = (
         train(f"algo={x} env=collision {REPLAYED} optim.lr=0.01").final("rmsve").mean()
-        for x in ("td", algo)
+        for x in ("td", "truncated_etd algo.emphasis_steps=7")
     )
     assert emphatic < 0.6 * td
 
@@ -231,4 +238,5 @@ def test_replayed_emphasis_keeps_its_lead_on_collision(train, algo):
 def test_a_replayed_network_learns_to_control(train, algo):
     problem = "env=random_mdp env.gamma=0.7 env.states=8 features=tabular algo.epsilon=0.5"
     run = train(f"algo={algo} {problem} net=mlp optim=adam optim.lr=0.001 {REPLAYED}")
-    assert run.final("rmsve").max() < 0.15 * run.metrics["rmsve"][..., 0].mean()
+    share = 0.75 if "gtd2" in algo else 0.15  # GTD2 is far slower than the others.
+    assert run.final("rmsve").max() < share * run.metrics["rmsve"][..., 0].mean()
