@@ -46,7 +46,7 @@ def command(name, words, **environment):
 
 
 def train(words, **environment):
-    done = command("train", f"device=cpu {words}", **environment)
+    done = command("train", f"device=cpu diagnostics.pictures=false {words}", **environment)
     if "engine=compiled" in words and done.summary["engine"] != "compiled":
         raise SystemExit(f"did not compile: {words}")
     return done

@@ -35,6 +35,11 @@ eval:
   rollout_seconds: 10     # in prediction without a model, the most processor time to spend on finding
                           # true values for rmsve; 0 for none
 
+diagnostics:              # measures of the learning itself, on a sample of recent steps
+  every: auto             # a multiple of eval_every, by default for about 20 in all; 0 for none
+  seeds: auto             # how many of each setting's seeds, by default for about 256 runs in all
+  pictures: auto          # draw the first run's values in TensorBoard; by default from 2,000 steps
+
 divergence:               # a run has diverged if, at its end, it is not finite or past one of these:
   weight_factor: 1.0e+6   # its weights' norm over the largest of their first, the true values and the rewards
   weight_norm: null       # that norm itself

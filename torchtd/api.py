@@ -43,6 +43,7 @@ class Arguments(TypedDict, total=False):
     out: str | Path | None
     checkpoint_seconds: float
     eval: Mapping[str, Any]
+    diagnostics: Mapping[str, Any]
     divergence: Mapping[str, Any]
 
 

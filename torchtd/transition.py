@@ -70,6 +70,18 @@ class Transition(NamedTuple):
         """The fields that are set, by name, without `second`."""
         return {name: x for name, x in self._asdict().items() if isinstance(x, Tensor)}
 
+    def flat(self) -> dict[str, Tensor]:
+        """All the tensors, with those of `second` under names such as `second.reward`."""
+        second = self.second._asdict() if self.second else {}
+        return self.tensors() | {f"second.{k}": x for k, x in second.items() if x is not None}
+
+    @classmethod
+    def of_flat(cls, fields: dict[str, Any]) -> "Transition":
+        """The inverse of `flat`."""
+        first = {name: x for name, x in fields.items() if "." not in name}
+        second = {name.partition(".")[2]: x for name, x in fields.items() if "." in name}
+        return cls(**first, second=Successor(**second) if second else None)
+
     def map(self, function: Callable[[Tensor], Tensor]) -> "Transition":
         """Apply `function` to every tensor, as in `batch.map(lambda x: x.to("cuda"))`."""
         second = self.second and Successor._make(

@@ -8,7 +8,7 @@ from torch import Tensor
 from torchtd.agents.source import Moment, Source, Values
 from torchtd.agents.worlds import External
 from torchtd.engine import over_runs
-from torchtd.transition import Successor, Transition
+from torchtd.transition import Transition
 from torchtd.trees import Tree, tree_map
 
 
@@ -32,17 +32,14 @@ class Parallel:
     def step(self, state: Tree, now: Moment, values: Values) -> tuple[Transition, Tensor, Tree]:
         def one(state: Tree, own: Moment) -> Tree:
             batch, ended, state = self.source.step(state, own, values)
-            second = batch.second._asdict() if batch.second else {}
-            fields = {
-                "first": batch.tensors(),
-                "second": {k: x for k, x in second.items() if x is not None},
+            return {
+                "fields": tree_map(lambda x: x[0], batch.flat()),
+                "ended": ended,
+                "state": state,
             }
-            return {"fields": tree_map(lambda x: x[0], fields), "ended": ended, "state": state}
 
         found = self._each(one, state, now)
-        first, second = found["fields"].values()
-        batch = Transition(**first, second=Successor(**second) if second else None)
-        return batch, found["ended"], found["state"]
+        return Transition.of_flat(found["fields"]), found["ended"], found["state"]
 
     def _each(self, function: Callable[[Tree, Moment], Tree], state: Tree, now: Moment) -> Tree:
         purposes = [purpose for purpose, count in self.source.draws.items() if count]

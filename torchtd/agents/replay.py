@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchtd.transition import Successor, Transition
+from torchtd.transition import Transition
 from torchtd.trees import Tree, Write
 
 _OF_A_STATE = ("obs", "action_mask")
@@ -91,18 +91,13 @@ class Replay:
         for name in (name for name in _OF_A_STATE if name in state):
             both = state[name][slots]
             window |= {name: both[:, :-1], f"next_{name}": both[:, 1:]}
-        if like.second is None:
-            return Transition(**window)
-        second = {k: window.pop(f"second.{k}", None) for k in Successor._fields}
-        second["next_obs"] = state["second_obs"][slots[:, :-1]]
-        return Transition(**window, second=Successor(**second))
+        if like.second:
+            window["second.next_obs"] = state["second_obs"][slots[:, :-1]]
+        return Transition.of_flat(window)
 
     def _kept(self, batch: Transition) -> dict[str, Tensor]:
         wanted = ("reward", "discount", "weight", *self.fields)
-        second = batch.second._asdict() if batch.second else {}
-        return {name: x for name, x in batch.tensors().items() if name in wanted} | {
-            f"second.{name}": x for name, x in second.items() if name in wanted and x is not None
-        }
+        return {k: x for k, x in batch.flat().items() if k.removeprefix("second.") in wanted}
 
     def _pack(self, batch: Transition) -> Tensor:
         columns = [torch.ones_like(batch.discount), *self._kept(batch).values()]

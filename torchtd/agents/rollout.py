@@ -14,7 +14,7 @@ from torchtd.functional import Scalar, call_with
 from torchtd.losses import Loss, cuts
 from torchtd.losses.base import evaluated
 from torchtd.losses.returns import lambda_returns
-from torchtd.transition import Successor, Transition
+from torchtd.transition import Transition
 from torchtd.trees import Tree, Write, tree_map
 
 
@@ -40,16 +40,10 @@ class Steps:
     outputs: Outputs
 
     def columns(self, batch: Transition, tensors: Tree) -> Tree:
-        second = batch.second._asdict() if batch.second else {}
-        return batch.tensors() | {f"second.{k}": x for k, x in second.items() if x is not None}
+        return batch.flat()
 
     def batch(self, table: Tree, rows: Tensor, length: int) -> Transition:
-        fields = tree_map(lambda x: x[rows], table)
-        second = {k: fields.pop(f"second.{k}", None) for k in Successor._fields}
-        batch = Transition(
-            **fields, second=Successor(**second) if "second.reward" in table else None
-        )
-        return batch.map_obs(self.outputs.encode)
+        return Transition.of_flat(tree_map(lambda x: x[rows], table)).map_obs(self.outputs.encode)
 
 
 @dataclass(frozen=True)

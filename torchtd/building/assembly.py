@@ -66,11 +66,8 @@ class Assembly:
         run: Run = self.setting.with_values(hyper)
         frames = step * self.setting.num_envs
         source, policy, encode = self.experience(run, frames)
-        lr: Scalar = run.optim.lr
-        if self.setting.optim.decay_steps and not self.rule.solver:
-            steps = run.optim.decay_steps
-            lr = lr * ramp(1.0, torch.where(steps > 0, run.optim.decay_to, 1), steps, frames)
-        online = self._online(run, policy, lr)
+        lr = self.step_size(run, frames)
+        online = self.online(run, policy, lr)
         if self.rule.solver:
             return source, self.rule.solver.learner(online, self.encoder.shape)
         outputs = Outputs(online.loss, encode)
@@ -83,6 +80,13 @@ class Assembly:
                 lazy_rows.LazyRows(phases, self.encoder.num_features, self.problem.num_outputs),
             )
         return source, GradientLearner(outputs, phases)
+
+    def step_size(self, run: Run, frames: Tensor) -> Scalar:
+        lr: Scalar = run.optim.lr
+        if not self.setting.optim.decay_steps or self.rule.solver:
+            return lr
+        steps = run.optim.decay_steps
+        return lr * ramp(1.0, torch.where(steps > 0, run.optim.decay_to, 1), steps, frames)
 
     def hyper(self, settings: list[Setting], seeds: int) -> Tree:
         """Each of the `hyper_keys`, as `[settings × seeds]`."""
@@ -168,7 +172,7 @@ class Assembly:
                 ):
                     yield f"{group}.{name}"
 
-    def _online(self, run: Run, policy: Policy | None, lr: Scalar) -> losses.Online:
+    def online(self, run: Run, policy: Policy | None, lr: Scalar) -> losses.Online:
         setting, parts = self.setting, dict(self.experience.sweep_memory)
         if not setting.expected:
             parts = make_memory(setting, run, self.problem, self.traced)

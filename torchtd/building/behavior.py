@@ -65,7 +65,8 @@ class Policies:
             return self._exploring(run, frames)
         return policies.greedy if policy == "greedy" else None
 
-    def _exploring(self, run: Run, frames: Tensor) -> policies.Policy | None:
+    def exploration(self, run: Run, frames: Tensor) -> dict[str, Tensor]:
+        """The `epsilon` or the `temperature` in force, if the behaviour has one."""
         algo = run.algo
 
         def scheduled(first: Tensor, last: Tensor) -> Tensor:
@@ -73,13 +74,15 @@ class Policies:
             return ramp(first, last, algo.explore_steps, frames) if changes else last
 
         if algo.behavior == "softmax":
-            temperature = scheduled(algo.temperature_start, algo.temperature)
-            return partial(policies.softmax, temperature=temperature)
+            return {"temperature": scheduled(algo.temperature_start, algo.temperature)}
         if algo.behavior == "epsilon_greedy":
-            return partial(
-                policies.epsilon_greedy, epsilon=scheduled(algo.epsilon_start, algo.epsilon)
-            )
-        return None
+            return {"epsilon": scheduled(algo.epsilon_start, algo.epsilon)}
+        return {}
+
+    def _exploring(self, run: Run, frames: Tensor) -> policies.Policy | None:
+        found = self.exploration(run, frames)
+        policy: Any = policies.softmax if "temperature" in found else policies.epsilon_greedy
+        return partial(policy, **found) if found else None
 
     def _constant(self, probabilities: list[float]) -> FixedPolicy:
         row = self.like.new_tensor(probabilities)

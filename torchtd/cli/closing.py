@@ -10,7 +10,7 @@ from torchtd.config.flat import title
 from torchtd.config.grid import grid
 from torchtd.envs.maze import MazeMDP
 from torchtd.store.folder import RunFolder
-from torchtd.store.summary import table
+from torchtd.store.summary import divergences, table
 
 _LARGEST_MAZE_DRAWN = 2500
 
@@ -21,6 +21,7 @@ def closing_text(folder: RunFolder) -> str:
     names = " ".join(f"{group}={title(config, group)}" for group in ("algo", "env", "net"))
     unit = summary["unit"]
     parts = [f"{names}, {config[unit]:,} {unit}, {summary['engine']}", table(summary)]
+    parts += divergences(summary)
     first = grid(config)[0]
     mdp = environment(first) if first.algo.control else None
     if isinstance(mdp, MazeMDP) and mdp.num_states <= _LARGEST_MAZE_DRAWN:

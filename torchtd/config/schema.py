@@ -182,6 +182,13 @@ class Eval:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Diagnostics:
+    every: int = key(COUNT, grid=False)
+    seeds: int = key(SIZE, grid=False)
+    pictures: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class Divergence:
     weight_factor: float | None = key(POSITIVE, grid=False)
     weight_norm: float | None = key(POSITIVE, grid=False)
@@ -222,6 +229,7 @@ class Keys[N]:
     out: str | None
     checkpoint_seconds: float = key(Number(), grid=False)
     eval: Eval
+    diagnostics: Diagnostics
     divergence: Divergence
     algo: Algo[N]
     env: Env[N]
@@ -273,6 +281,7 @@ class Keys[N]:
 
 _GROUP_TYPES: dict[str, Any] = {
     "eval": Eval,
+    "diagnostics": Diagnostics,
     "divergence": Divergence,
     **dict(zip(GROUPS, (Algo, Env, Group, Features, Optim), strict=True)),
 }

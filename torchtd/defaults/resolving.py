@@ -31,6 +31,8 @@ from torchtd.nets.deep import looks_channels_first
 from torchtd.store.sameness import MAY_DIFFER
 
 _LARGEST_TABLE = 2**14
+_DIAGNOSES, _STEPS_BETWEEN_DIAGNOSES, _DIAGNOSED_RUNS = 20, 150, 256
+_PICTURES_FROM_STEPS = 2000
 _OF_THE_FEATURES = (
     "optim.lr",
     "algo.aux_lr_ratio",
@@ -38,7 +40,7 @@ _OF_THE_FEATURES = (
     "features.sparse",
     "net.channels_first",
 )
-_KEPT_FROM_THE_START = ("eval_every", "chunk_runs")
+_KEPT_FROM_THE_START = ("eval_every", "chunk_runs", "diagnostics.every", "diagnostics.seeds")
 
 
 def resolve(config: Config, stored: Config | None = None) -> Config:
@@ -78,12 +80,30 @@ def resolve(config: Config, stored: Config | None = None) -> Config:
     if config["eval_every"] == AUTO:
         config["eval_every"] = math.ceil((config["steps"] or 1) / tuned[0]["points"])
     steps = config["steps"] or config["episodes"] * tuned[0]["steps_per_episode"]
+    config |= _diagnostics(config, steps)
     settings = grid(config)
     config |= machine.choose(settings, steps, stored)
     for key in trainer_keys():
         if (config | settings[0].varying)[key] == AUTO:
             raise InputError(f"{key} cannot be auto: give it a value.")
     return with_stored_strays(config, stored) if stored else config
+
+
+def _diagnostics(config: Config, steps: int) -> Config:
+    """Few enough that they take a small share of the time."""
+    every, budget = config["diagnostics.every"], config["steps"] or config["episodes"]
+    if every != AUTO and every % config["eval_every"]:
+        raise InputError(
+            f"diagnostics.every must be a multiple of eval_every, {config['eval_every']}."
+        )
+    fewest = _STEPS_BETWEEN_DIAGNOSES * grid(config)[0].num_envs * budget / steps
+    points = max(budget / _DIAGNOSES, fewest) / config["eval_every"]
+    usual = {
+        "diagnostics.every": config["eval_every"] * math.ceil(points),
+        "diagnostics.seeds": max(_DIAGNOSED_RUNS // len(grid(config)), 1),
+        "diagnostics.pictures": steps >= _PICTURES_FROM_STEPS,
+    }
+    return {key: x for key, x in usual.items() if config[key] == AUTO}
 
 
 def keys_taken(configs: list[Config]) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 from typing import Any, Protocol
 
 import torch
@@ -114,6 +115,28 @@ class Runs:
             return (torch.cat(parts) if len(parts) > 1 else parts[0])[: self.count]
 
         return tree_map(gather, self._branch("state", *path))
+
+    def reader(self, runs: list[int]) -> Callable[..., Any]:
+        """A function that copies these runs' branch at a path, from `state` or `given` on."""
+        size, device = self.engine.block or self.count, self._blocks[0][0].device
+        places = {
+            block: torch.tensor([run % size for run in own], device=device)
+            for block, own in groupby(runs, lambda run: run // size)
+        }
+
+        def gather(i: int) -> Tensor:
+            axis = self._step.axes[i]
+            parts = [self._blocks[b][i].movedim(axis, 0)[at] for b, at in places.items()]
+            return torch.cat(parts) if len(parts) > 1 else parts[0]
+
+        return lambda *path: tree_map(gather, self._branch(*path))
+
+    def has(self, *path: str) -> bool:
+        try:
+            self._branch(*path)
+        except KeyError:
+            return False
+        return True
 
     def snapshot(self) -> list[Tree]:
         """The whole state without a copy, in parts that follow each other along the first axis."""

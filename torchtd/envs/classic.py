@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchtd.arrays import Array
 from torchtd.envs.budgets import LINEAR_SGD, Entry
-from torchtd.envs.task import Spaces, Task
+from torchtd.envs.task import Sketch, Spaces, Task
 
 _OPTIMISTIC: Entry = {"when": {"control": True, "net": "linear"}, "set": {"algo.epsilon": 0}}
 """Where every reward is negative, zero weights are optimistic, which is exploration enough."""
@@ -17,7 +18,7 @@ class MountainCar(Task):
     """Example 10.1 of Sutton & Barto: rock a weak car out of a valley, at −1 a step."""
 
     spaces = Spaces(3, np.array([-1.2, -0.07]), np.array([0.5, 0.07]))
-    reset_draws, gamma = 1, 1.0
+    reset_draws, gamma, coordinates = 1, 1.0, ("position", "velocity")
     defaults = (
         {"when": {"deep": True}, "set": {"features.name": "scaled", "steps": 150_000}},
         _OPTIMISTIC,
@@ -44,6 +45,12 @@ class MountainCar(Task):
         x = (x + speed).clamp(-1.2, 0.5)
         speed = torch.where(x <= -1.2, 0, speed)
         return torch.stack([x, speed]), -torch.ones_like(x), x >= 0.5
+
+    def sketch(self, obs: Array) -> Sketch:
+        def on_the_hill(x: float) -> tuple[float, float]:
+            return (x + 1.25) / 1.8, 0.5 + 0.3 * math.sin(3 * x)
+
+        return [[*map(on_the_hill, np.linspace(-1.2, 0.5, 30))], [on_the_hill(obs[0])]]
 
 
 class CartPole(Task):
@@ -77,6 +84,11 @@ class CartPole(Task):
         state = torch.stack([x, speed + dt * acceleration, angle, spin + dt * turn])
         return state, torch.ones_like(x), (x.abs() > self.TRACK) | (angle.abs() > self.ANGLE)
 
+    def sketch(self, obs: Array) -> Sketch:
+        x, y = 0.5 + obs[0] / (2 * self.TRACK), 0.3
+        tip = x + 0.4 * math.sin(obs[2]), y + 0.4 * math.cos(obs[2])
+        return [[(0, y), (1, y)], [(x, y), tip], [(x, y)]]
+
 
 class Acrobot(Task):
     """Swing a two-link arm's tip above the bar, at −1 a step (Sutton 1996)."""
@@ -107,6 +119,12 @@ class Acrobot(Task):
         spins = [spin.clamp(-top, top) for spin, top in zip(spins, self.SPINS, strict=True)]
         above = -a.cos() - (a + b).cos() > 1
         return torch.stack([a, b, *spins]), above.to(state.dtype) - 1, above
+
+    def sketch(self, obs: Array) -> Sketch:
+        a, b, length = math.atan2(obs[1], obs[0]), math.atan2(obs[3], obs[2]), 0.22
+        x, y = 0.5 + length * math.sin(a), 0.5 - length * math.cos(a)
+        tip = x + length * math.sin(a + b), y - length * math.cos(a + b)
+        return [[(0, 0.5 + length), (1, 0.5 + length)], [(0.5, 0.5), (x, y), tip]]
 
 
 def _acrobot_rates(state: Tensor, torque: Tensor) -> Tensor:

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchtd.envs.task import Spaces, Task
+from torchtd.arrays import Array
+from torchtd.envs.task import Sketch, Spaces, Task
 from torchtd.functional import Scalar
 from torchtd.keys import Number
 
@@ -32,6 +33,7 @@ class PuddleWorld(Task):
 
     spaces = Spaces(4, np.zeros(2), np.ones(2))
     reset_draws, step_draws, gamma, time_limit = 2, 2, 1.0, 1000
+    coordinates = "x", "y"
     defaults = (
         {"when": {"deep": True}, "set": {"features.name": "scaled"}},
         {"when": {"control": True, "net": "linear"}, "set": {"algo.epsilon": 0}},
@@ -52,3 +54,7 @@ class PuddleWorld(Task):
         nearest = state.maximum(self.PUDDLES[:, 0]).minimum(self.PUDDLES[:, 1])
         depths = self.RADIUS - (state - nearest).square().sum(1).sqrt()
         return state, -1 - 400 * depths.clamp(min=0).sum(), state.sum() >= self.GOAL
+
+    def sketch(self, obs: Array) -> Sketch:
+        goal = [(self.GOAL - 1, 1), (1, self.GOAL - 1)]
+        return [*self.PUDDLES.tolist(), goal, [(obs[0], obs[1])]]

@@ -1,5 +1,6 @@
 """What an environment written in tensors provides."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,9 @@ from torchtd.arrays import Array
 from torchtd.envs.sampling import Categorical, start_states
 from torchtd.exact import MDP
 from torchtd.keys import Defaults
+
+type Sketch = list[list[tuple[float, float]]]
+"""Lines through points (x, y) of the unit square. A line of one point is a dot."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +67,8 @@ class Task:
 
     It is read from the class. A `net` that the user gives always wins.
     """
+    coordinates: Sequence[str] = ()
+    """What the numbers of an observation are called, in figures."""
     defaults: Defaults = ()
     """The sizes and step sizes that suit it, where they differ from those of any task."""
 
@@ -84,6 +90,10 @@ class Task:
     def observe(self, state: Any) -> Tensor:
         """What the agent is shown, shaped like `spaces.low`."""
         return state
+
+    def sketch(self, obs: Array) -> Sketch:
+        """A drawing of one observation, for animations. Without one, its numbers are shown."""
+        return []
 
 
 class FiniteTask(Task):

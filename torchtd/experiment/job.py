@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
+import torch
 
 from torchtd.building.fingerprints import with_digests
 from torchtd.config.flat import Config, title
@@ -19,6 +19,7 @@ from torchtd.experiment import signals
 from torchtd.experiment.opening import announce
 from torchtd.experiment.population import Population
 from torchtd.experiment.process import one_thread
+from torchtd.experiment.progress import Progress
 from torchtd.meters.base import About, Point
 from torchtd.meters.forecast import Forecast
 from torchtd.meters.value_error import METRICS
@@ -28,10 +29,12 @@ from torchtd.store import summary
 from torchtd.store.board import Board
 from torchtd.store.chunks import Chunk, divide, runs_that_fit
 from torchtd.store.collection import Collection
+from torchtd.store.diagnostics import DIAGNOSTICS
 from torchtd.store.files import folder_name, new_folder
 from torchtd.store.folder import EVENTS, WEIGHTS, RunFolder
 from torchtd.store.history import History, evaluation_points
 from torchtd.store.migrations import FORMAT
+from torchtd.store.statistics import mean_of
 
 log = logging.getLogger(__name__)
 
@@ -80,10 +83,6 @@ def _compared(config: Config) -> tuple[Config, bool]:
     return config, same_budget and bool(folder.read_results())
 
 
-class _Bar(tqdm):  # type: ignore[type-arg]
-    monitor_interval = 0  # Or tqdm would leave a thread running.
-
-
 class Job:
     """Building one checks it. Its chunks then train in turn, each with a checkpoint of its own."""
 
@@ -106,7 +105,7 @@ class Job:
         if self.wanted:
             known = {name for population in self.populations for name in population.metric_names()}
             if missing := [name for name in self.wanted if name not in known]:
-                if missing[0] in self.about and self.notes:
+                if missing[0] in METRICS and self.notes:
                     raise InputError(" ".join(self.notes))
                 if missing[0] in self.about or missing[0] in METRICS:
                     others = ", ".join(sorted(known))
@@ -124,7 +123,7 @@ class Job:
 
     def _consult_meters(self) -> None:
         """What each metric is, and each setting's forecast and size of values."""
-        self.about: dict[str, About] = {}
+        self.about = {name: About(x.label, None, -1) for name, x in DIAGNOSTICS.items()}
         self.notes: dict[str, None] = {}
         self.scales = np.zeros(len(self.settings))
         self.forecasts: list[Forecast | None] = [None] * len(self.settings)
@@ -158,12 +157,11 @@ class Job:
         folder.write_status("running")
         shown = [key for key in self.config if any(has_effect(key, each) for each in facts)]
         self.board = Board(folder.path / EVENTS, self.settings, self.points, shown)
-        total, unit = len(self.chunks) * int(self.points[-1]), f" {self.unit}"
+        self.progress = Progress(len(self.chunks) * int(self.points[-1]), self.unit, quiet)
         try:
-            with _Bar(total=total, unit=unit, unit_scale=True, disable=quiet or None) as self.bar:
+            with closing(self.progress):
                 for done, chunk in enumerate(self.chunks):
-                    self.bar.update(done * int(self.points[-1]) - self.bar.n)
-                    self._complete(chunk)
+                    self._complete(chunk, done * int(self.points[-1]))
             self._finish()
         except (Interrupted, InputError):
             with suppress(InputError):
@@ -172,6 +170,10 @@ class Job:
         with signals.noting(received):
             folder.publish()
         self._stop_if_asked()
+        if self.first.diagnostics.pictures and not quiet:
+            from torchtd.experiment.illustrating import pictures  # Matplotlib is slow to import.
+
+            self.board.add_pictures(pictures(folder.path, self.first))
 
     def _check_checkpoints(self) -> None:
         least = 0
@@ -191,7 +193,8 @@ class Job:
                 f"{self.unit}={least}, or choose another out."
             )
 
-    def _complete(self, chunk: Chunk) -> None:
+    def _complete(self, chunk: Chunk, before: int) -> None:
+        """`before` is the progress of the earlier chunks."""
         saved = self.folder.read_checkpoint(chunk.checkpoint, verify=False)
         history, population = self._blank_history(), self.populations[chunk.batch]
         if saved:
@@ -202,10 +205,11 @@ class Job:
         if not history.complete:
             with closing(population):
                 population.prepare([self.settings[i] for i in chunk.settings], chunk.seeds)
+                self.progress.preparing(before, self.first.engine == "compiled")
                 population.start(self._engine(saved), saved and saved["runs"])
                 del saved
                 with signals.noting(self.received):
-                    self._train(chunk, history, population)
+                    self._train(chunk, history, population, before)
                     self._save(chunk, history, population)
             self._stop_if_asked()
         self.board.update(chunk, history)
@@ -223,24 +227,45 @@ class Job:
         compiled = self.first.engine == "compiled"
         return Engine(compiled, self.first.workers, block, required=self.must_compile)
 
-    def _train(self, chunk: Chunk, history: History, population: Population) -> None:
+    def _train(self, chunk: Chunk, history: History, population: Population, before: int) -> None:
         self.saved_at = self.logged_at = time.monotonic()
-        stride, before = 1, self.bar.n
+        stride, previous = 1, int(self.points[max(history.length - 1, 0)])
+        self.progress.training(before + (population.steps if self.unit == "steps" else previous))
+        self.timed = time.monotonic(), population.steps
         for point in self.points[history.length :].tolist():
             reached = point == 0
             while not reached:
                 self._attend(chunk, history, population)
                 began = time.monotonic()
-                reached = population.advance(point, stride)
+                reached = population.advance(point, stride, previous)
                 if time.monotonic() - began > 2 * _SECONDS_BETWEEN_LOOKS:
                     stride = max(stride // 2, 1)
                 elif not reached and time.monotonic() - began < _SECONDS_BETWEEN_LOOKS / 2:
                     stride *= 4
                 if reached or self.unit == "steps":
-                    self.bar.update(before + (point if reached else population.steps) - self.bar.n)
-            last = point == self.points[-1]
-            wanted = () if last or point == 0 else history.wanted or ()
-            history.record(population.measure(Point(point, last, wanted)))
+                    self.progress.reach(before + (point if reached else population.steps))
+            self._measure(chunk, history, population, point, previous)
+            previous = point
+
+    def _measure(
+        self, chunk: Chunk, history: History, population: Population, point: int, previous: int
+    ) -> None:
+        last, sampler = point == self.points[-1], population.sampler
+        wanted = () if last or point == 0 else history.wanted or ()
+        measured = population.measure(Point(point, last, wanted))
+        history.for_the_board.pop(history.length, None)
+        if sampler and (last or sampler.is_due(point, previous)):
+            measured |= population.diagnose()
+        if "quantiles" in measured:
+            (began, steps), self.timed = self.timed, (time.monotonic(), population.steps)
+            rate = population.runs.count * (population.steps - steps) / (self.timed[0] - began)
+            first_runs = torch.from_numpy(measured.pop("quantiles")[:: len(chunk.seeds)].copy())
+            history.for_the_board[history.length] = {"quantiles": first_runs, "rate": rate}
+        history.record(measured)
+        if self.progress.is_shown:
+            main = max(history.names, key=lambda x: self.about.get(x, About(x)).priority)
+            mean = mean_of(main, history.metric(main, [-1])[:, 0], 0)
+            self.progress.latest = f"{main} {mean:.4g}"
 
     def _attend(self, chunk: Chunk, history: History, population: Population) -> None:
         """Between stretches of training: write what is due, and stop if asked to."""
@@ -274,6 +299,8 @@ class Job:
         self.folder.write_tensors(WEIGHTS, weights, staged=True)
         self.folder.write_config(self.config, staged=True)
         figures = whole.by_run, whole.ends(), self.scales, self.forecasts
+        entries = summary.summarize(self.settings, *figures)
+        whole.add_divergences(entries)
         self.folder.write_summary({
             "status": "finished",
             "engine": "compiled" if whole.compiled() else "eager",
@@ -282,5 +309,5 @@ class Job:
             "num_seeds": len(self.seeds),
             "metrics": {k: self.about.get(k, About(k))._asdict() for k in whole.by_run["initial"]},
             "initial": summary.initial_figures(whole.by_run["initial"]),
-            "settings": summary.summarize(self.settings, *figures),
+            "settings": entries,
         }, staged=True)  # fmt: skip

@@ -1,6 +1,7 @@
 """The runs of one batch of settings: built, advanced and measured together."""
 
 import copy
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -29,9 +30,12 @@ from torchtd.envs.global_generators import OwnGenerators
 from torchtd.errors import InputError
 from torchtd.functional import evaluating
 from torchtd.meters.base import Point
+from torchtd.meters.diagnosis import diagnose
+from torchtd.meters.sampling import Sampler
 from torchtd.meters.training import make_meters
 from torchtd.naming import short
 from torchtd.nets.normalized import deviation
+from torchtd.store.diagnostics import DIAGNOSTICS
 from torchtd.store.sameness import DIGESTS
 from torchtd.store.statistics import RATIOS_OF_TOTALS
 from torchtd.trees import Tree, leaves, size_in_bytes, tree_map
@@ -49,6 +53,8 @@ class Population:
     Attributes:
         steps: the steps that the runs have taken, each over all its environments.
     """
+
+    sampler: Sampler | None = None
 
     def __init__(self, settings: list[Setting]) -> None:
         self.settings, self.setting = settings, envelope(settings)
@@ -91,6 +97,9 @@ class Population:
         with closing(trial):
             trial.start(Engine(), None)
             measured = trial.measure(Point())
+            if trial.sampler:
+                trial.sampler.take(trial.runs.advance)
+                measured |= {k: x for k, x in trial.diagnose().items() if k in DIAGNOSTICS}
         ratios = RATIOS_OF_TOTALS if "total_steps" in measured else ()
         return [name for name in (*measured, *ratios) if not name.startswith("total_")]
 
@@ -112,26 +121,36 @@ class Population:
     def start(self, engine: Engine, saved: dict[str, Any] | None) -> None:
         state, self.given = self._initial(*self.chosen or (self.settings, self.seeds))
         self.runs = Runs(self.program, state, self.given, replace(engine, planned=self.count))
-        self.steps, self.until = 0, 0
+        self.steps, self.until, self.sampler = 0, 0, None
+        wanted = self.setting.metrics
+        if self.setting.diagnostics.every and (not wanted or DIAGNOSTICS.keys() & {*wanted}):
+            seeds = self.given["seed"].tolist()
+            self.sampler = Sampler(self.setting, self.runs, seeds, self.representation.deep)
         if self.gym:
             self.gym.begin = self._begin_episode
         if saved:
             self.runs.restore([_conformed(part, state) for part in saved["state"]])
             self.steps = int(self.runs.read("step").max()) * self.setting.num_envs
+            if self.sampler and saved.get("sampler"):
+                self.sampler.restore(saved["sampler"])
             if self.gym:
                 self.gym.restore(saved["environments"], self.runs)
 
-    def advance(self, point: int, most: int) -> bool:
-        """Make at most `most` updates towards an evaluation point, and say if it is reached."""
+    def advance(self, point: int, most: int, previous: int | None = None) -> bool:
+        """Make at most `most` updates towards an evaluation point, and say if it is reached. Given
+        the `previous` point, it samples some of those steps for the diagnostics."""
         if self.by_episodes and point != self.until:
             self.until = point
             self.runs.write(torch.full_like(self.given["until"], point), *_UNTIL)
         together = self.setting.num_envs
         steps = most if self.by_episodes else min(most, (point - self.steps) // together)
+        train: Callable[[int], None] = self.runs.advance
         if self.gym:
-            self.gym.advance(self.runs, steps, point if self.by_episodes else None)
+            train = partial(self.gym.advance, self.runs, until=point if self.by_episodes else None)
+        if self.sampler and previous is not None:
+            self.sampler.advance(steps, previous, train)
         elif steps:
-            self.runs.advance(steps)
+            train(steps)
         self.steps += steps * together
         if self.by_episodes:
             return bool((self.runs.read("episodes") >= point).all())
@@ -173,10 +192,27 @@ class Population:
                     found |= meter(weights, self.runs, point)
         return found
 
+    def diagnose(self) -> dict[str, Array]:
+        """Each diagnostic, as `[runs]`, and their `quantiles`. They are NaN for the other runs."""
+        if not (self.sampler and self.sampler.samples):
+            return {}
+        rows, found = self.sampler.rows, {}
+        values = tree_map(lambda w: w[rows], self.weights())
+        with np.errstate(all="ignore"):
+            for name, x in diagnose(self.assembly, self.program, self.sampler, values).items():
+                found[name] = np.full((self.runs.count, *x.shape[1:]), np.nan)
+                found[name][rows] = x
+        return found
+
     def snapshot(self) -> dict[str, Any]:
         environments = self.gym.snapshot() if self.gym else None
         engine = {"compiled": self.runs.engine.compiled, "block": self.runs.engine.block}
-        return {"state": self.runs.snapshot(), "environments": environments, "engine": engine}
+        return {
+            "state": self.runs.snapshot(),
+            "environments": environments,
+            "engine": engine,
+            "sampler": self.sampler and self.sampler.snapshot(),
+        }
 
     def first_run(self) -> tuple[Tree, Tree]:
         """The first run's state and given values, as the program takes them."""
@@ -191,6 +227,7 @@ class Population:
         if runs := vars(self).pop("runs", None):
             runs.close()
         vars(self).pop("given", None)
+        self.sampler = None
         self.chosen = None
         if self.gym:
             self.gym.close()

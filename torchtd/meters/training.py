@@ -18,6 +18,7 @@ from torchtd.meters.probing import Probing
 from torchtd.meters.readout import Readout, Tasks
 from torchtd.meters.value_error import METRICS, SampledError
 from torchtd.naming import short
+from torchtd.store.diagnostics import DIAGNOSTICS
 from torchtd.store.statistics import LARGEST_REWARD, is_single_weight
 from torchtd.trees import Tree
 
@@ -66,7 +67,7 @@ def make_meters(
 
 def _with_free_name(new: Probing, meters: list[Meter]) -> Probing:
     reserved = (
-        new.name in _COLUMNS
+        new.name in (*_COLUMNS, *DIAGNOSTICS, "quantiles")
         or not new.name.isidentifier()
         or new.name.startswith("total_")
         or is_single_weight(new.name)

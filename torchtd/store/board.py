@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
 from tensorboard.plugins.custom_scalar import layout_pb2
 from tensorboard.plugins.custom_scalar import metadata as layout_metadata
 from tensorboard.plugins.hparams import summary_v2 as hparams
@@ -24,6 +24,7 @@ from torchtd.config.flat import label
 from torchtd.config.schema import Setting
 from torchtd.errors import InputError
 from torchtd.store.chunks import Chunk
+from torchtd.store.diagnostics import DIAGNOSTICS
 from torchtd.store.history import History
 from torchtd.store.statistics import has_value, is_single_weight
 
@@ -45,6 +46,10 @@ class Board:
         most = min(max(_MOST_EVENTS // len(settings), _FEWEST_POINTS), _MOST_POINTS)
         last = len(points) - 1
         self.shown = np.append(np.arange(0, last, math.ceil(last / most)), last)
+        if every := settings[0].diagnostics.every:
+            diagnosed = np.flatnonzero(np.diff(points // every)) + 1
+            self.shown = np.union1d(self.shown, diagnosed[:: math.ceil(len(diagnosed) / most) or 1])
+        self.extras: dict[int, dict[str, Any]] = {}
         self.written: Counter[int] = Counter()
         self.sums: dict[str, Array] = {}
         _remove_earlier_events(folder)
@@ -64,21 +69,39 @@ class Board:
         curves: dict[str, list[list[float]]] = {}
         if not len(indices):
             return
+        if chunk.seeds[0] == self.seeds[0]:
+            self.sums = {}
         for name in history.names:
             values = history.metric(name, indices).reshape(len(chunk.settings), -1, len(indices))
-            earlier = self.sums[name] if chunk.seeds[0] != self.seeds[0] else 0
             with np.errstate(all="ignore"):
-                self.sums[name] = earlier + _power_sums(name, values)
+                self.sums[name] = self.sums.get(name, 0) + _power_sums(name, values)
+        with np.errstate(all="ignore"):
+            for name in self.sums:
                 curves |= self._curves(name)
+        if chunk.seeds[0] == self.seeds[0]:
+            self.extras = history.for_the_board
         if chunk.seeds[-1] != self.seeds[-1]:
             return
         self.written[chunk.settings[0]] = int(stop)
         for rank, i in enumerate(chunk.settings):
             events = [] if first else _opening(self.settings[i], self.keys, list(curves))
             for j, step in enumerate(self.points[indices].tolist()):
-                own = [Summary.Value(tag=tag, simple_value=x[rank][j]) for tag, x in curves.items()]
+                figures = {tag: x[rank][j] for tag, x in curves.items()}
+                own = [
+                    Summary.Value(tag=tag, simple_value=x)
+                    for tag, x in figures.items()
+                    if not (math.isnan(x) and tag.partition("/")[0] in DIAGNOSTICS)
+                ]
+                if extra := self.extras.get(indices[j]):
+                    own += _extras(extra["quantiles"][rank].tolist(), extra["rate"])
                 events.append(_event(Summary(value=own), step))
             _append(self.files[i], events)
+
+    def add_pictures(self, files: dict[str, bytes]) -> None:
+        """PNG or GIF files, to the first setting at the last point."""
+        images = {f"pictures/{k}": Summary.Image(encoded_image_string=x) for k, x in files.items()}
+        values = [Summary.Value(tag=tag, image=image) for tag, image in images.items()]
+        _append(self.files[0], [_event(Summary(value=values), int(self.points[-1]))])
 
     def _curves(self, name: str) -> dict[str, list[list[float]]]:
         count, total, squares = self.sums[name]
@@ -96,6 +119,19 @@ def _remove_earlier_events(folder: Path) -> None:
         with suppress(OSError):
             file.unlink()
             file.parent.rmdir()
+
+
+def _extras(quantiles: list[list[float]], rate: float) -> list[Any]:
+    """The speed, and histograms in which each bucket holds an equal share."""
+    found = [Summary.Value(tag="steps_per_second", simple_value=rate)]
+    for name, edges in zip(("weights", "values"), quantiles, strict=True):
+        if np.isfinite(edges).all():
+            counts = [0, *[1 / (len(edges) - 1)] * (len(edges) - 1)]
+            histogram = HistogramProto(
+                min=edges[0], max=edges[-1], num=1, bucket_limit=edges, bucket=counts
+            )
+            found.append(Summary.Value(tag=f"histograms/{name}", histo=histogram))
+    return found
 
 
 def _power_sums(name: str, values: Array) -> Array:

@@ -11,6 +11,7 @@ import torch
 from torchtd.arrays import Array
 from torchtd.config.schema import Setting
 from torchtd.store.chunks import Chunk
+from torchtd.store.diagnostics import course
 from torchtd.store.folder import RunFolder
 from torchtd.store.history import History
 from torchtd.store.statistics import is_single_weight, mean_of, scored
@@ -18,6 +19,7 @@ from torchtd.trees import Tree, tree_map
 
 _NUMBERS_AT_ONCE = 2**22
 _SMALL_BYTES = 2**24
+_MOST_DIVERGENCES = 100
 
 
 class Collection:
@@ -55,6 +57,19 @@ class Collection:
             for name, values in self._history(chunk).ends.items():
                 found[name].flat[positions] = values
         return dict(found)
+
+    def add_divergences(self, entries: list[dict[str, Any]]) -> None:
+        """Tell in each setting's entry of the summary how its first diverged run came to that."""
+        diverged = [(i, entry) for i, entry in enumerate(entries) if entry["diverged"]]
+        for i, entry in diverged[:_MOST_DIVERGENCES]:
+            seed = entry["diverged_seeds"][0]
+            chunk = next(x for x in self.chunks if i in x.settings and seed in x.seeds)
+            run = chunk.settings.index(i) * len(chunk.seeds) + chunk.seeds.index(seed)
+            history = self._history(chunk)
+            curves = {k: history.metric(k, runs=slice(run, run + 1))[0] for k in history.names}
+            limits = {name: x or np.inf for name, x in entry["diverged_above"].items()}
+            if limits.keys() & curves.keys():
+                entry["divergence"] = {"seed": seed} | course(self.points, curves, limits)
 
     def weights(self) -> list[Tree]:
         """Each setting's, with the seeds along the first axis. They stay on disk where they can."""

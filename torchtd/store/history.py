@@ -9,6 +9,7 @@ import torch
 
 from torchtd.arrays import Array
 from torchtd.config.schema import Setting
+from torchtd.store.diagnostics import DIAGNOSTICS
 from torchtd.store.statistics import LARGEST_REWARD, RATIOS_OF_TOTALS
 
 _ALL = slice(None)
@@ -35,12 +36,14 @@ class History:
         wanted: the metrics to keep, if not all.
         ends: what divergence is judged by, kept or not: the latest `rmsve` and `weight_norm`,
             each also as `first_…`, and the largest reward.
+        for_the_board: by the position of a point, what only TensorBoard shows.
     """
 
     def __init__(self, points: Array, dtype: str, wanted: Collection[str] | None) -> None:
         self.points, self.wanted, self.dtype = points, wanted, dtype
         self.series: dict[str, Array] = {}
         self.ends: dict[str, Array] = {}
+        self.for_the_board: dict[int, dict[str, Any]] = {}
         self.length = 0
 
     @property
@@ -54,9 +57,10 @@ class History:
         return [name for name in names + ratios if not self.wanted or name in self.wanted]
 
     def record(self, measured: dict[str, Array]) -> None:
-        """Runs keep the metrics that they began with, whatever a later version can measure."""
+        """Runs keep the metrics that they began with, whatever a later version can measure. But a
+        diagnostic may begin at any point."""
         if self.length:
-            usual = {*self.series, *self.ends, LARGEST_REWARD}
+            usual = {*self.series, *self.ends, LARGEST_REWARD, *DIAGNOSTICS}
             measured = {name: x for name, x in measured.items() if name in usual}
             measured = {k: np.full(x.shape[1], np.nan) for k, x in self.series.items()} | measured
         sources = [x for name in self.wanted or () for x in RATIOS_OF_TOTALS.get(name, [name])]
@@ -81,6 +85,7 @@ class History:
         return {
             "points": torch.from_numpy(self.points[: self.length]),
             "series": {name: torch.from_numpy(x[: self.length]) for name, x in self.series.items()},
+            "for_the_board": self.for_the_board,
             "ends": {name: torch.from_numpy(x) for name, x in self.ends.items()},
         }
 
@@ -91,6 +96,7 @@ class History:
         self.length = int(np.isin(points, self.points).sum())
         self.series = {name: x.numpy() for name, x in snapshot["series"].items()}
         self.ends = {name: x.numpy() for name, x in snapshot["ends"].items()}
+        self.for_the_board = dict(snapshot.get("for_the_board", {}))
         return self
 
     def _series(self, name: str, runs: int) -> Array:
@@ -98,6 +104,7 @@ class History:
         if earlier is None or not earlier.flags.owndata:
             dtype = float if name.startswith("total_") else self.dtype
             self.series[name] = np.empty((len(self.points), runs), dtype)
+            self.series[name][: self.length] = np.nan
             if earlier is not None:
                 self.series[name][: self.length] = earlier[: self.length]
         return self.series[name]

@@ -3,7 +3,15 @@
 from torchtd.config.flat import Config
 from torchtd.keys import AUTO
 
-MAY_DIFFER = ("out", "workers", "checkpoint_seconds", "engine", "device", "given")
+MAY_DIFFER = (
+    "out",
+    "workers",
+    "checkpoint_seconds",
+    "engine",
+    "device",
+    "diagnostics.pictures",
+    "given",
+)
 """Keys that change the results only by rounding."""
 
 DIGESTS = {

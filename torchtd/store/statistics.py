@@ -6,6 +6,7 @@ import numpy as np
 
 from torchtd.arrays import Array
 from torchtd.config.schema import Setting
+from torchtd.store.diagnostics import DIAGNOSTICS
 
 LARGEST_REWARD = "total_largest_reward"
 
@@ -31,14 +32,18 @@ def is_single_weight(name: str) -> bool:
 
 
 def has_value(name: str, values: Array) -> Array:
-    """Only in a metric that needs a finished episode does NaN mean "no value"."""
-    return ~np.isnan(values) if name in RATIOS_OF_TOTALS else np.ones(values.shape, bool)
+    return ~np.isnan(values) if has_gaps(name) else np.ones(values.shape, bool)
+
+
+def has_gaps(name: str) -> bool:
+    """Whether NaN means "no value": no episode has ended, or no diagnosis was due."""
+    return name in RATIOS_OF_TOTALS or name in DIAGNOSTICS
 
 
 def mean_of(name: str, values: Array, axis: int) -> Array:
     """Over the entries that have a value. A diverged run's NaN makes it NaN."""
     with np.errstate(all="ignore"):
-        if name not in RATIOS_OF_TOTALS:
+        if not has_gaps(name):
             return np.asarray(values.sum(axis, float) / values.shape[axis])
         counted = has_value(name, values)
         return np.asarray(values.sum(axis, float, where=counted) / counted.sum(axis))

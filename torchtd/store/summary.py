@@ -8,13 +8,14 @@ import numpy as np
 from torchtd.arrays import Array
 from torchtd.config.flat import label
 from torchtd.config.schema import Setting
+from torchtd.store.diagnostics import DIAGNOSTICS, sentence
 from torchtd.store.statistics import LARGEST_REWARD, mean_and_stderr
 from torchtd.tables import aligned
 
 if TYPE_CHECKING:
     from torchtd.meters.forecast import Forecast
 
-_MOST_ROWS = 60
+_MOST_ROWS, _MOST_TOLD = 60, 5
 
 
 def summarize(
@@ -75,14 +76,16 @@ def _finite(number: float | None) -> float | None:
 def table(summary: dict[str, Any]) -> str:
     """One setting gets a row per metric; a grid gets a row per setting."""
     entries, seeds = summary["settings"], summary["num_seeds"]
+    names = [name for name in entries[0]["final"] if name not in DIAGNOSTICS] or [
+        *entries[0]["final"]
+    ]
     if len(entries) == 1:
         (entry,) = entries
         rows = [["", "at the start", "at the end", "average"]]
-        for name, final in entry["final"].items():
-            figures = summary["initial"][name], final, entry["average"][name]
+        for name in names:
+            figures = summary["initial"][name], entry["final"][name], entry["average"][name]
             rows.append([name, *map(_figure, figures)])
         return f"{aligned(rows)}\n{entry['diverged']} of {seeds} runs diverged."
-    names = list(entries[0]["final"])
     rows = [["at the end", *names, "diverged"]]
     for entry in entries[:_MOST_ROWS]:
         figures = tuple(entry["final"][name] for name in names)
@@ -91,6 +94,13 @@ def table(summary: dict[str, Any]) -> str:
         )
     rest = len(entries) - _MOST_ROWS
     return aligned(rows) + (f"\n… and {rest} more in summary.json" if rest > 0 else "")
+
+
+def divergences(summary: dict[str, Any]) -> list[str]:
+    """A line on how a run diverged, for each of the first few settings in which one did."""
+    told = [entry for entry in summary["settings"] if "divergence" in entry][:_MOST_TOLD]
+    lines = ((label(x["params"]), sentence(x["divergence"], summary["unit"])) for x in told)
+    return [f"{setting}: {line}" if setting else line for setting, line in lines]
 
 
 def initial_figures(initial: dict[str, Array]) -> dict[str, dict[str, float | None]]:

@@ -9,6 +9,7 @@ from matplotlib.patches import Patch
 from torchtd import exact
 from torchtd.building.trained import load
 from torchtd.palette import COLOURS
+from torchtd.pictures.panels import panels
 from torchtd.studies import plots
 from torchtd.studies.comparison import Comparison, Entry
 from torchtd.studies.reproduction import Drawing
@@ -22,7 +23,7 @@ def _outputs(entry: Entry, observations: torch.Tensor) -> exact.mdp.Array:
 
 def blackjack(comparisons: list[Comparison]) -> Drawing:
     """Figure 5.3."""
-    (c,), (figure, (axes,)) = comparisons, plots.panels(1)
+    (c,), (figure, (axes,)) = comparisons, panels(1)
     values: dict[str, float] = {}
     for i, (method, entry) in enumerate(c.reported.items()):
         squared = (entry.curves("rmsve") ** 2).mean(0)
@@ -36,7 +37,7 @@ def blackjack(comparisons: list[Comparison]) -> Drawing:
 
 def infinite_variance(comparisons: list[Comparison]) -> Drawing:
     """Figure 5.4."""
-    (c,), (figure, (axes,)) = comparisons, plots.panels(1, width=6.5)
+    (c,), (figure, (axes,)) = comparisons, panels(1, width=6.5)
     values: dict[str, float] = {}
     for i, (method, entry) in enumerate(c.reported.items()):
         estimates = entry.curves("w1")
@@ -84,7 +85,7 @@ def access_control(comparisons: list[Comparison]) -> Drawing:
     assert mdp
     q = _outputs(entry, torch.arange(mdp.num_states)[:, None]).reshape(11, 4, 2)
     best = exact.optimal_action_values(mdp).reshape(q.shape)
-    figure, (left, right) = plots.panels(2, width=4.4)
+    figure, (left, right) = panels(2, width=4.4)
     shades, pays = ["#f0f0f0", COLOURS[5]], [1, 2, 4, 8]
     left.imshow(
         q[1:].argmax(2).T,
@@ -125,7 +126,7 @@ def access_control(comparisons: list[Comparison]) -> Drawing:
 
 def baird_weights(comparisons: list[Comparison]) -> Drawing:
     """Figures 11.2, 11.5 and 11.6: one run's weights, with its errors where those stay in view."""
-    figure, axes = plots.panels(len(comparisons), width=4.2)
+    figure, axes = panels(len(comparisons), width=4.2)
     values: dict[str, float] = {}
     for c, own in zip(comparisons, axes, strict=True):
         (entry,) = c.reported.values()
@@ -146,7 +147,7 @@ def baird_weights(comparisons: list[Comparison]) -> Drawing:
 
 def split_values(comparisons: list[Comparison]) -> Drawing:
     """Examples 11.2 and 11.3: the values that each method settles on, by weight."""
-    figure, axes = plots.panels(len(comparisons))
+    figure, axes = panels(len(comparisons))
     values: dict[str, float] = {}
     states, truth = "ABC", [0.5, 1, 0]
     for c, own in zip(comparisons, axes, strict=True):

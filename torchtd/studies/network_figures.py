@@ -9,6 +9,7 @@ from matplotlib.colors import LogNorm, Normalize
 from torchtd.config.schema import typed
 from torchtd.errors import InputError
 from torchtd.meters.value_error import make_test_set
+from torchtd.pictures.panels import panels
 from torchtd.studies import plots
 from torchtd.studies.comparison import Comparison, Entry
 from torchtd.studies.reproduction import Drawing
@@ -31,7 +32,7 @@ def cures(comparisons: list[Comparison]) -> Drawing:
         works = [not e.diverged and c.interval(e).mean < limit for e in c.methods[method]]
         return 1 - sum(map(bool, works)) / len(works), f"{sum(works)} of {len(works)}"
 
-    figure, axes = plots.panels(3, 5.2, 6.2)
+    figure, axes = panels(3, 5.2, 6.2)
     _table(axes[0], comparisons, diverged, Normalize(0, 1), "Runs that diverge, at any step size")
     errors = _errors({c: _first_error(c) for c in comparisons})
     _table(axes[1], comparisons, errors, LogNorm(0.02, 2), "Final RMSVE, at the best step size")
@@ -58,7 +59,7 @@ def deep_prediction(comparisons: list[Comparison]) -> Drawing:
         if isinstance(test, str):
             raise InputError(f"{c.problem} has no true values, as {test}.")
         spreads[c] = test.spread()
-    figure, (axes,) = plots.panels(1, 12, 6.4)
+    figure, (axes,) = panels(1, 12, 6.4)
     _table(
         axes, comparisons, _errors(spreads), LogNorm(0.1, 3), "Final RMSVE, at the best step size"
     )

@@ -1,6 +1,5 @@
 """Learning curves and step-size sensitivity, in a style fit for print."""
 
-import io
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from torchtd.arrays import Array
 from torchtd.config.flat import label, title
 from torchtd.palette import COLOURS, MARKERS
+from torchtd.pictures.panels import panels
 from torchtd.store.files import write_atomically
 from torchtd.store.statistics import RATIOS_OF_TOTALS
 from torchtd.studies.comparison import Comparison, Entry, Interval
@@ -26,27 +26,6 @@ STEP_SIZE = "optim.lr"
 _DASHES = ("-", "--", "-.", ":")
 _MOST_POINTS, _MOST_CURVES = 2000, 12
 _LARGEST = 1e30
-
-
-class _Figure(Figure):
-    def _repr_png_(self) -> bytes:
-        """A notebook shows this, even if pyplot has never been imported."""
-        self.savefig(image := io.BytesIO(), format="png", dpi=110)
-        return image.getvalue()
-
-
-def panels(
-    count: int, width: float = 3.9, height: float = 3.1, **options: Any
-) -> tuple[Figure, list[Any]]:
-    """A figure with `count` axes, at most three to a row unless ten make two rows."""
-    columns = {4: 2, 10: 5}.get(count, min(count, 3))
-    rows = math.ceil(count / columns)
-    size = max(width * columns, 5.2), max(height * rows, 3.6)
-    figure = _Figure(figsize=size, layout="constrained")
-    axes = [figure.add_subplot(rows, columns, i + 1, **options) for i in range(count)]
-    for each in axes:
-        each.spines[["top", "right"]].set_visible(False)
-    return figure, axes
 
 
 def style(index: int) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from torchtd.arrays import Array
 from torchtd.config.flat import Config, title
+from torchtd.config.grid import grid
 from torchtd.errors import InputError, unknown
 from torchtd.naming import metric_name
 from torchtd.resources import require_memory
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from torchtd.building.trained import Agent
+    from torchtd.pictures.episode import Animation
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +75,28 @@ class Result:
         from torchtd.studies import plots
 
         return plots.each_setting(self, metric)
+
+    def plot_values(self, setting: int = 0, seed: int | None = None) -> "Figure":
+        """One run's learned values against the true ones, where those are known."""
+        from torchtd.pictures.values import against_true
+
+        agent = self.agent(setting, seed)
+        return against_true(agent, grid(self.folder.with_own_problem(self.config))[setting])
+
+    def plot_surface(self, setting: int = 0, seed: int | None = None) -> "Figure":
+        """One run's values and greedy policy, over a two-dimensional task or a maze."""
+        from torchtd.pictures.values import surface
+
+        return surface(self.agent(setting, seed))
+
+    def animate(
+        self, setting: int = 0, seed: int | None = None, *, episode: int = 0, steps: int = 500
+    ) -> "Animation":
+        """A greedy episode of one run's agent, for at most so many `steps`. Each number given as
+        `episode` plays another one."""
+        from torchtd.pictures.episode import animate
+
+        return animate(self.agent(setting, seed), episode, steps)
 
     @cached_property
     def metrics(self) -> list[str]:

@@ -10,6 +10,7 @@ from torchtd.arrays import Array
 from torchtd.envs.finite_control import access_control
 from torchtd.exact import MDP, Analysis, Chain, gain
 from torchtd.palette import COLOURS, MARKERS
+from torchtd.pictures.panels import panels
 from torchtd.studies import plots
 from torchtd.studies.comparison import Comparison
 from torchtd.studies.reproduction import Drawing
@@ -134,7 +135,7 @@ def discounting(comparisons: list[Comparison]) -> Drawing:
     )
     policies = np.stack([1 - accepts, accepts], -1).reshape(30, 44, 2)
     rewards = gain(access_control(), policies)
-    figure, (axes,) = plots.panels(1)
+    figure, (axes,) = panels(1)
     values: dict[str, float] = {}
     for i, gamma in enumerate((0.5, 0.9, 0.99)):
         chains = [Chain(replace(access_control(gamma), behavior=pi, target=pi)) for pi in policies]

@@ -1,0 +1,31 @@
+"""The pictures that TensorBoard shows of a finished job."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from torchtd.building.trained import load
+from torchtd.config.schema import Setting
+from torchtd.pictures import episode, values
+from torchtd.pictures.panels import as_png
+
+log = logging.getLogger(__name__)
+
+_STEPS_SHOWN = 200
+
+
+def pictures(folder: Path, setting: Setting) -> dict[str, bytes]:
+    """Those that suit the first run, as image files. None of them can fail the job."""
+    agent, found = load(folder), {}
+    makers: dict[str, Callable[[], bytes]] = {
+        "against_true": lambda: as_png(values.against_true(agent, setting)),
+        "surface": lambda: as_png(values.surface(agent)),
+    }
+    if not agent.problem.gym:  # A user's environment may be a device, which should be left alone.
+        makers["episode"] = lambda: episode.animate(agent, steps=_STEPS_SHOWN).gif
+    for name, make in makers.items():
+        try:
+            found[name] = make()
+        except Exception:
+            log.debug("There is no picture %s", name, exc_info=True)
+    return found

@@ -1,0 +1,1 @@
+"""Pictures of one trained agent: its values, and an episode."""
