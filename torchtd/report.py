@@ -19,6 +19,7 @@ def job(folders: list[str], config: dict[str, Any]) -> None:
     from torchtd.keys import flag, names
     from torchtd.store.files import out_folder
     from torchtd.studies import grouping, reporting, tabulation
+    from torchtd.studies.aggregates import Scale, aggregates
     from torchtd.studies.comparison import Comparison
     from torchtd.studies.stored import results
 
@@ -26,6 +27,16 @@ def job(folders: list[str], config: dict[str, Any]) -> None:
         raise unknown("format", config["format"], FORMATS)
     flag("rerun", config["rerun"])
     problems = grouping.problems(results(*folders), names("by", config["by"]) or ())
+    problems = grouping.renamed(problems, _pairs("rename", config["rename"]))
+    scales = {}
+    for name, ends in _pairs("scale", config["scale"]).items():
+        if name not in problems:
+            raise unknown("problem in scale:", name, problems)
+        try:
+            low, high = map(float, ends.split(","))
+        except ValueError:
+            raise InputError(f"A scale is two numbers, as in '{name} -> 0, 500'.") from None
+        scales[name] = Scale(low, high)
     comparisons = [
         Comparison(*each, config["metric"], config["score"]) for each in problems.items()
     ]
@@ -34,16 +45,28 @@ def job(folders: list[str], config: dict[str, Any]) -> None:
     reporting.claim(out, "report")
     if config["rerun"]:
         reporting.rerun(comparisons, out)
-    reporting.write_report(comparisons, out)
+    across = aggregates(comparisons, scales)
+    reporting.write_report(comparisons, across, out)
     as_text, differences = FORMATS[config["format"]], tabulation.differences(comparisons)
     print(as_text(tabulation.best(comparisons)))
     if differences[1:] and config["format"] != "csv":
         print(f"\n{as_text(differences)}")
+    if across and config["format"] != "csv":
+        for table in (tabulation.across_problems, tabulation.scales):
+            print(f"\n{as_text(table(across))}")
     for note in tabulation.cautions(comparisons):
         print(note, file=sys.stderr if config["format"] in ("csv", "latex") else sys.stdout)
     if tuned and not config["rerun"]:
         print(_BIASED, file=sys.stderr)
     print(f"Wrote the tables and figures to {out}", file=sys.stderr)
+
+
+def _pairs(key: str, text: str | None) -> dict[str, str]:
+    """From `a -> b; c -> d`."""
+    pairs = [[side.strip() for side in x.split("->")] for x in (text or "").split(";") if x.strip()]
+    if any(len(pair) != 2 or not all(pair) for pair in pairs):
+        raise InputError(f"{key} takes pairs such as 'a -> b; c -> d', but is {text!r}.")
+    return dict(pairs)
 
 
 def main(arguments: list[str]) -> None:
@@ -56,7 +79,10 @@ def main(arguments: list[str]) -> None:
             "Name the run folders to compare: python -m torchtd.report DIR... See --help."
         )
     run_simple_command(
-        "report", keys, ("out", "metric", "format"), lambda config: job(folders, config)
+        "report",
+        keys,
+        ("out", "metric", "format", "rename", "scale"),
+        lambda config: job(folders, config),
     )
 
 

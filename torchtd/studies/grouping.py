@@ -1,14 +1,14 @@
 """Sorts the settings of run folders into problems and methods, named by what sets each apart."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from torchtd.config.files import GROUPS
 from torchtd.config.flat import Config, label, title
 from torchtd.config.schema import trainer_keys
-from torchtd.errors import unknown
+from torchtd.errors import InputError, unknown
 from torchtd.keys import is_number
 from torchtd.store.sameness import DIGESTS
 from torchtd.studies.comparison import Entry
@@ -144,3 +144,18 @@ def _tunable(key: str, sources: list[_Source]) -> bool:
 
 def _joined(*parts: str) -> str:
     return " ".join(part for part in parts if part)
+
+
+def renamed(problems: dict[str, Methods], names: Mapping[str, str]) -> dict[str, Methods]:
+    """`names` has new ones for any problems and methods."""
+    known = [*problems, *(method for methods in problems.values() for method in methods)]
+    if strangers := [name for name in names if name not in known]:
+        raise unknown("name in rename:", strangers[0], {*known})
+
+    def apply[T](entries: dict[str, T]) -> dict[str, T]:
+        found = {names.get(name, name): x for name, x in entries.items()}
+        if len(found) < len(entries):
+            raise InputError(f"rename would give two of these one name: {', '.join(entries)}.")
+        return found
+
+    return apply({name: apply(methods) for name, methods in problems.items()})

@@ -19,6 +19,7 @@ from torchtd.palette import COLOURS, MARKERS
 from torchtd.pictures.panels import panels
 from torchtd.store.files import write_atomically
 from torchtd.store.statistics import RATIOS_OF_TOTALS
+from torchtd.studies.aggregates import Aggregate
 from torchtd.studies.comparison import Comparison, Entry, Interval
 from torchtd.studies.stored import Result
 
@@ -146,6 +147,26 @@ def sensitivity(comparisons: list[Comparison]) -> Figure | None:
             _fit(own, np.concatenate(means), np.concatenate(means))
         own.set_xscale("log", base=2)
         own.set(title=plain(c.problem), xlabel="step size α", ylabel=f"{c.score} {plain(c.label)}")
+    legend(figure)
+    return figure
+
+
+def profiles(aggregates: list[Aggregate]) -> Figure:
+    """For each method, the share of its runs that beat each scaled score, with its 95% band."""
+    figure, axes = panels(len(aggregates))
+    order = list({method: None for each in aggregates for method in each.methods})
+    for each, own in zip(aggregates, axes, strict=True):
+        scores = np.concatenate([x for method in each.methods for x in each.scaled(method)])
+        thresholds = np.linspace(np.clip(scores.min(), -1, 0), max(scores.max(), 1), 200)
+        for method in each.methods:
+            share, look = each.profile(method, thresholds), style(order.index(method))
+            own.plot(thresholds, share.value, label=plain(method), **look)
+            own.fill_between(
+                thresholds, share.low, share.high, color=look["color"], alpha=0.18, linewidth=0
+            )
+        c = each.comparisons[0]
+        title = f"{c.score} {plain(c.label)}, on {len(each.comparisons)} problems"
+        own.set(title=title, xlabel="scaled score", ylabel="share of runs above it")
     legend(figure)
     return figure
 

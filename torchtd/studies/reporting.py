@@ -12,6 +12,7 @@ from torchtd.store.files import folder_name, write_atomically
 from torchtd.store.folder import RunFolder
 from torchtd.store.sameness import DIGESTS
 from torchtd.studies import plots, tabulation
+from torchtd.studies.aggregates import Aggregate
 from torchtd.studies.comparison import Comparison, Entry
 from torchtd.studies.stored import Result
 
@@ -30,6 +31,9 @@ _FILES = (
     "sensitivity.p*",
     "figure.p*",
     "published.*",
+    "across_problems.*",
+    "scales.*",
+    "profiles.p*",
 )
 
 
@@ -79,13 +83,19 @@ def write_table(rows: tables.Rows, stem: Path, formats: tuple[str, ...] = tuple(
         write_atomically(stem.with_suffix(f".{_SUFFIXES[name]}"), methodcaller("write", text))
 
 
-def write_report(comparisons: list[Comparison], out: Path) -> None:
+def write_report(comparisons: list[Comparison], across: list[Aggregate], out: Path) -> None:
     write_table(tabulation.best(comparisons), out / "best")
     write_table(tabulation.differences(comparisons), out / "differences")
     write_table(tabulation.settings(comparisons), out / "settings", ("csv",))
     plots.save(plots.learning_curves(comparisons), out / "curves")
+    tables_across = {"across_problems": tabulation.across_problems, "scales": tabulation.scales}
+    stale = [f"{name}.{suffix}" for name in tables_across for suffix in _SUFFIXES.values()]
+    stale += [f"{name}.{kind}" for name in ("sensitivity", "profiles") for kind in ("png", "pdf")]
+    for name in stale:
+        (out / name).unlink(missing_ok=True)
     if figure := plots.sensitivity(comparisons):
         plots.save(figure, out / "sensitivity")
-    else:
-        for stale in out.glob("sensitivity.p[nd][gf]"):
-            stale.unlink()
+    if across:
+        for name, table in tables_across.items():
+            write_table(table(across), out / name)
+        plots.save(plots.profiles(across), out / "profiles")

@@ -15,6 +15,7 @@ from torchtd.errors import InputError, unknown
 from torchtd.naming import locate
 from torchtd.store.files import folder_name
 from torchtd.studies import grouping, plots, pool, reporting, tabulation
+from torchtd.studies.aggregates import aggregates
 from torchtd.studies.comparison import SCORES, Comparison, full_name
 from torchtd.studies.stored import Result
 from torchtd.studies.study import Study
@@ -49,7 +50,7 @@ def reproduce(
 
     parts = [study.title]
     if comparisons:
-        reporting.write_report(comparisons, out)
+        reporting.write_report(comparisons, aggregates(comparisons, {}), out)
         parts.append(aligned(tabulation.best(comparisons)))
         parts.append("\n".join(tabulation.cautions(comparisons)))
     figure, values = draw(comparisons)

@@ -3,6 +3,7 @@
 import math
 
 from torchtd.config.flat import label
+from torchtd.studies.aggregates import Aggregate
 from torchtd.studies.comparison import Comparison, Entry, Interval
 
 type Table = list[list[str | float | None]]
@@ -72,3 +73,19 @@ def _score(comparison: Comparison) -> str:
 
 def _figures(interval: Interval) -> list[float | None]:
     return [None if math.isnan(x) else float(x) for x in interval]
+
+
+def across_problems(aggregates: list[Aggregate]) -> Table:
+    rows: Table = [["score", "problems", "method", "interquartile mean", "95% from", "to"]]
+    for each in aggregates:
+        for method in each.methods:
+            figures = map(float, each.interquartile_mean(method))
+            rows.append([_score(each.comparisons[0]), len(each.comparisons), method, *figures])
+    return rows
+
+
+def scales(aggregates: list[Aggregate]) -> Table:
+    rows: Table = [["problem", "score", "counts as 0", "counts as 1", "reference"]]
+    for each in aggregates:
+        rows += [[c.problem, _score(c), *each.scales[c.problem]] for c in each.comparisons]
+    return rows
