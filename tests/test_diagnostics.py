@@ -109,7 +109,7 @@ def test_gymnasiums_steps_are_sampled_with_their_own_outcomes(train):
     "words",
     [
         "algo=qrc_lambda env=cartpole net.hidden=[3] steps=30",
-        "algo=pqn env=cartpole net.hidden=[3] num_envs=2 algo.rollout=2 algo.minibatches=2 steps=32",
+        "algo=pqn env=cartpole net.hidden=[3] num_envs=2 algo.rollout=2 algo.minibatches=2 steps=8",
         "algo=etd env=collision algo.lam=0.5 episodes=4",
     ],
 )

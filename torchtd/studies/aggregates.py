@@ -80,7 +80,7 @@ class Aggregate:
 
 
 def aggregates(comparisons: list[Comparison], given: Mapping[str, Scale]) -> list[Aggregate]:
-    """One for each metric that ranks methods on several problems. So errors and returns never mix."""
+    """One for each metric that ranks methods on several problems. Errors and returns never mix."""
     scales = {c.problem: given.get(c.problem) or _usual_scale(c) for c in comparisons if c.sign}
     groups: dict[str, list[Comparison]] = {}
     for c in (c for c in comparisons if c.sign):
