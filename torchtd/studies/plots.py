@@ -1,6 +1,5 @@
 """Learning curves and step-size sensitivity, in a style fit for print."""
 
-import io
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -17,8 +16,10 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from torchtd.arrays import Array
 from torchtd.config.flat import label, title
 from torchtd.palette import COLOURS, MARKERS
+from torchtd.pictures.panels import panels
 from torchtd.store.files import write_atomically
 from torchtd.store.statistics import RATIOS_OF_TOTALS
+from torchtd.studies.aggregates import Aggregate
 from torchtd.studies.comparison import Comparison, Entry, Interval
 from torchtd.studies.stored import Result
 
@@ -26,27 +27,6 @@ STEP_SIZE = "optim.lr"
 _DASHES = ("-", "--", "-.", ":")
 _MOST_POINTS, _MOST_CURVES = 2000, 12
 _LARGEST = 1e30
-
-
-class _Figure(Figure):
-    def _repr_png_(self) -> bytes:
-        """A notebook shows this, even if pyplot has never been imported."""
-        self.savefig(image := io.BytesIO(), format="png", dpi=110)
-        return image.getvalue()
-
-
-def panels(
-    count: int, width: float = 3.9, height: float = 3.1, **options: Any
-) -> tuple[Figure, list[Any]]:
-    """A figure with `count` axes, at most three to a row unless ten make two rows."""
-    columns = {4: 2, 10: 5}.get(count, min(count, 3))
-    rows = math.ceil(count / columns)
-    size = max(width * columns, 5.2), max(height * rows, 3.6)
-    figure = _Figure(figsize=size, layout="constrained")
-    axes = [figure.add_subplot(rows, columns, i + 1, **options) for i in range(count)]
-    for each in axes:
-        each.spines[["top", "right"]].set_visible(False)
-    return figure, axes
 
 
 def style(index: int) -> dict[str, Any]:
@@ -167,6 +147,26 @@ def sensitivity(comparisons: list[Comparison]) -> Figure | None:
             _fit(own, np.concatenate(means), np.concatenate(means))
         own.set_xscale("log", base=2)
         own.set(title=plain(c.problem), xlabel="step size α", ylabel=f"{c.score} {plain(c.label)}")
+    legend(figure)
+    return figure
+
+
+def profiles(aggregates: list[Aggregate]) -> Figure:
+    """For each method, the share of its runs that beat each scaled score, with its 95% band."""
+    figure, axes = panels(len(aggregates))
+    order = list({method: None for each in aggregates for method in each.methods})
+    for each, own in zip(aggregates, axes, strict=True):
+        scores = np.concatenate([x for method in each.methods for x in each.scaled(method)])
+        thresholds = np.linspace(np.clip(scores.min(), -1, 0), max(scores.max(), 1), 200)
+        for method in each.methods:
+            share, look = each.profile(method, thresholds), style(order.index(method))
+            own.plot(thresholds, share.value, label=plain(method), **look)
+            own.fill_between(
+                thresholds, share.low, share.high, color=look["color"], alpha=0.18, linewidth=0
+            )
+        c = each.comparisons[0]
+        title = f"{c.score} {plain(c.label)}, on {len(each.comparisons)} problems"
+        own.set(title=title, xlabel="scaled score", ylabel="share of runs above it")
     legend(figure)
     return figure
 
