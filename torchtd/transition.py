@@ -46,6 +46,7 @@ class Transition(NamedTuple):
         second: another successor, for the residual gradient.
         action_mask: which actions S allows, `[B, actions]`. Only a replay memory reads it.
         next_action_mask: which actions S′ allows. The target's policy chooses among these.
+        next_outputs: what the network gave for S′ when the agent acted. Only a rollout reads it.
     """
 
     obs: Tensor
@@ -65,6 +66,7 @@ class Transition(NamedTuple):
     second: Successor | None = None
     action_mask: Tensor | None = None
     next_action_mask: Tensor | None = None
+    next_outputs: Tensor | None = None
 
     def tensors(self) -> dict[str, Tensor]:
         """The fields that are set, by name, without `second`."""
@@ -138,7 +140,7 @@ def _check_fields(step: Transition | Successor, obs_shape: tuple[int, ...], pref
                 f"{prefix}{name} must be a tensor with one row per sample, not {type(x).__name__}"
             )
         expected = obs_shape if name in ("obs", "next_obs") else rows
-        if name in ("next_policy", "action_mask", "next_action_mask"):
+        if name in ("next_policy", "action_mask", "next_action_mask", "next_outputs"):
             expected = (*rows, *x.shape[-1:])
         if x.shape != expected:
             raise ValueError(

@@ -28,7 +28,7 @@ class Acting:
     Attributes:
         target: None on-policy.
         encode: from raw observations to those that the learner is given.
-        needs: which of `next_action` and `next_policy` the loss reads.
+        needs: which of `next_action`, `next_policy` and `next_outputs` the learner reads.
         interest: a function of a batch of raw observations, for emphasis.
         second: what to draw a second time, for the residual gradient: the `outcome` of the action,
             or the `action` as well.
@@ -50,12 +50,12 @@ class Acting:
 
     def start(self, now: Moment, values: Values) -> Tree:
         sight, world = self.world.start(now)
-        choice, policy = self._choose(sight, now, values)
-        zero = policy.new_zeros((), dtype=torch.float64)
+        choice, known = self._choose(sight, now, values)
+        zero = known["next_policy"].new_zeros((), dtype=torch.float64)
         return {
             "world": world,
             "choice": choice,
-            "first": policy.new_ones(()),  # Compiled code is slow to store booleans.
+            "first": torch.ones_like(choice["target_prob"]),  # Booleans are slow to store.
             "episode": zero.expand(2),
             "totals": {"reward": zero, "episodes": zero.expand(2), "largest_reward": zero},
         }
@@ -63,13 +63,13 @@ class Acting:
     def step(self, state: Tree, now: Moment, values: Values) -> tuple[Transition, Tensor, Tree]:
         held = state["choice"]
         outcome, world = self.world.step(state["world"], held["action"], now)
-        choice, policy = self._choose(outcome.onward, now, values)
+        choice, known = self._choose(outcome.onward, now, values)
         # After a termination nothing reads S′, so the next episode's start can stand in for it.
         after = choice
         if self.world.truncates:
-            after, policy = self._choose(outcome.reached, now, values)
+            after, known = self._choose(outcome.reached, now, values)
 
-        fields = held | self._ending(held, outcome, after, policy) | {"first": state["first"]}
+        fields = held | self._ending(held, outcome, after, known) | {"first": state["first"]}
         second = self._second(state, now, values) if self.second else None
 
         # An episode's return and length join the totals when it ends.
@@ -80,23 +80,22 @@ class Acting:
             "largest_reward": state["totals"]["largest_reward"].maximum(outcome.reward.abs()),
         }
         batch = Transition(**_as_rows(fields), second=second)
-        first = outcome.ended.to(policy.dtype)
+        first = outcome.ended.to(outcome.reward.dtype)
         state = {"world": world, "choice": choice, "first": first, "totals": totals}
         return batch, outcome.ended, state | {"episode": torch.where(outcome.ended, 0, episode)}
 
-    def _ending(self, held: Tree, outcome: Outcome, after: Tree, policy: Tensor) -> Tree:
-        """The fields of a `Successor`. `after` and `policy` are the choice and π in its state."""
+    def _ending(self, held: Tree, outcome: Outcome, after: Tree, known: Tree) -> Tree:
+        """The fields of a `Successor`. `after` and `known` are what `_choose` gave in its state."""
         fields = {
             "reward": outcome.reward,
-            "discount": self.gamma * (~outcome.terminated).to(policy.dtype),
+            "discount": self.gamma * (~outcome.terminated).to(outcome.reward.dtype),
             "next_obs": after["obs"],
         }
         if "action_mask" in after:
             fields["next_action_mask"] = after["action_mask"]
         if self.target:
             fields["rho"] = held["target_prob"] / held["behavior_prob"]
-        if "next_policy" in self.needs:
-            fields["next_policy"] = policy
+        fields |= {name: x for name, x in known.items() if name in self.needs}
         if "next_action" in self.needs:
             fields["next_action"] = after["action"]
             if self.target:
@@ -115,24 +114,26 @@ class Acting:
             sight = Sight(self.world.task.observe(state["world"]["at"]))
             held = self._choose(sight, drawing(action=action), values)[0]
         outcome = self.world.step(state["world"], held["action"], drawing(env=env))[0]
-        after, policy = self._choose(outcome.reached, drawing(action=next_action), values)
-        return Successor(**_as_rows(self._ending(held, outcome, after, policy)))
+        after, known = self._choose(outcome.reached, drawing(action=next_action), values)
+        return Successor(**_as_rows(self._ending(held, outcome, after, known)))
 
-    def _choose(self, sight: Sight, now: Moment, values: Values) -> tuple[Tree, Tensor]:
-        """An action with its observation and probabilities, and the whole target policy."""
+    def _choose(self, sight: Sight, now: Moment, values: Values) -> tuple[Tree, Tree]:
+        """An action with its observation and probabilities, and what else is known of its state."""
         raw, mask = sight
         obs = self.encode(raw[None])
-        q = masked(values(obs), mask)
+        outputs = values(obs)
+        q = masked(outputs, mask)
         b = restricted(self.behavior(raw[None], q, mask)[0], mask)
         pi = restricted(self.target(raw[None], q, mask)[0], mask) if self.target else b
         action = sample(b, now.noise["action"][0])
         taken = torch.arange(len(b), device=b.device) == action
         choice = {"obs": obs, "action": action, "target_prob": (taken * pi).sum()}
+        known = {"next_policy": pi, "next_outputs": outputs[0]}
         if mask is not None:
             choice["action_mask"] = mask
         if self.interest:
             choice["interest"] = self.interest(raw[None]).reshape(()).to(b.dtype)
-        return choice | {"behavior_prob": (taken * b).sum()}, pi
+        return choice | {"behavior_prob": (taken * b).sum()}, known
 
 
 def _as_rows(fields: Tree) -> Tree:

@@ -1,6 +1,7 @@
 """Learning from rollouts: stretches of steps that are collected with fixed weights, learned from in
 shuffled minibatches, and then dropped."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -53,7 +54,6 @@ class Returns(Steps):
 
     lam: Scalar
     cut: cuts.Cut
-    actions: int
 
     def columns(self, batch: Transition, tensors: Tree) -> Tree:
         loss, encoded = self.outputs.loss, batch.map_obs(self.outputs.encode)
@@ -80,20 +80,29 @@ class Returns(Steps):
         ]
         obs = self.outputs.encode(table["obs"][rows])
         action, weight = (table[k][rows] if k in table else None for k in ("action", "weight"))
-        # With S′ = S, compiled code needs no second pass through the network.
-        ends = Transition(
+        return Transition(
             obs, returns, torch.zeros_like(returns), obs, action=action, weight=weight
         )
-        policy = obs.new_zeros(len(rows), self.actions, dtype=returns.dtype)
-        return ends._replace(next_action=action, next_policy=policy)
 
     @torch.no_grad()
     def _values(self, loss: Loss, batch: Transition) -> Tree:
-        found = {"bootstrap": loss.bootstrap(batch)}
+        if (known := batch.next_outputs) is None:
+            found = {"bootstrap": loss.bootstrap(batch)}
+        else:
+            found = {"bootstrap": batch.discount * loss.target.next_value(known, known, batch)}
         if self.cut is not cuts.peng:
             outputs = evaluated(loss.value, batch.obs)
             found["value"] = loss.target.select(outputs, batch.action, len(outputs))
         return found
+
+
+def without_bootstrap(loss: Loss) -> Loss:
+    """The same rule for steps that end at once. Compiled code then never evaluates S′."""
+    target = copy.copy(loss.target)
+    vars(target)["next_value"] = lambda outputs, online, step: torch.zeros_like(step.reward)
+    ending = copy.copy(loss)
+    ending.target = target
+    return ending
 
 
 @dataclass(frozen=True)

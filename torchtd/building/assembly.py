@@ -193,8 +193,10 @@ class Assembly:
         algo, kept = self.setting.algo, rollout.Steps(outputs)
         if online.loss.semi_gradient and not algo.learns_average_reward:
             trace = make_trace(self.setting, run.algo.lam, self.problem)
-            kept = rollout.Returns(outputs, trace.lam, trace.cut, self.problem.num_outputs)
+            kept = rollout.Returns(outputs, trace.lam, trace.cut)
         collecting = *self._weighing(online, outputs), rollout.Collect(kept, algo.rollout)
+        if isinstance(kept, rollout.Returns):
+            online = losses.Online(rollout.without_bootstrap(online.loss))
         draw = rollout.Minibatch(kept, algo.rollout, algo.minibatches)
         learning = draw, preparing.Fold(online), *self._descending(online, run, lr)
         return rollout.RolloutLearner(outputs, collecting, learning)

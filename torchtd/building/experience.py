@@ -87,7 +87,8 @@ class Experience:
         gamma = self.problem.gamma if self.problem.mdp or run.env.gamma is None else run.env.gamma
         policies = self.policies.acting(run, frames)
         second: Any = ("outcome" if self.problem.control else "action") if self.second else None
-        return Acting(world, *policies, encode, gamma, needs.get(target, ()), self.interest, second)
+        fields = needs.get(target, ()) + (("next_outputs",) if self.setting.algo.rollout else ())
+        return Acting(world, *policies, encode, gamma, fields, self.interest, second)
 
     def _interest(self) -> Encode | None:
         named, mdp = self.setting.algo.interest, self.problem.mdp

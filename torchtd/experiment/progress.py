@@ -51,7 +51,11 @@ class Progress:
         if self.logs and now - self.spoke >= _SECONDS_BETWEEN_LINES:
             self.spoke = now
             shape = _FORMAT.replace("|{bar}|", ",")
-            figures = {"postfix": self.latest, "initial": self.first, "prefix": "Training"}
+            figures: dict[str, Any] = {
+                "postfix": self.latest,
+                "initial": self.first,
+                "prefix": "Training",
+            }
             log.info(
                 "%s",
                 tqdm.format_meter(

@@ -52,7 +52,7 @@ def surface(agent: Agent) -> Figure:
     if isinstance(problem.mdp, MazeMDP):
         return _of_a_maze(agent, problem.mdp)
     spaces = problem.spaces
-    if spaces.low.shape != (2,) or not np.isfinite([spaces.low, spaces.high]).all():
+    if spaces.low.shape != (2,) or not np.isfinite(spaces.high - spaces.low).all():
         raise InputError("A surface needs a maze, or observations of two bounded numbers.")
     sides = [
         np.linspace(*ends, _POINTS_A_SIDE) for ends in zip(spaces.low, spaces.high, strict=True)

@@ -37,7 +37,7 @@ from torchtd.engine.native import toolchain
 from torchtd.engine.native.hoisting import hoisting
 from torchtd.engine.native.mending import as_function, mended
 from torchtd.engine.native.products import Products
-from torchtd.engine.native.rewriting import SHORT, simplify, stored
+from torchtd.engine.native.rewriting import SHORT, simplify, store_patches, stored
 from torchtd.engine.native.steering import steering
 from torchtd.engine.program import BlockStep, overwrite
 
@@ -60,7 +60,7 @@ def build(step: BlockStep, graph: fx.GraphModule, inputs: list[Tensor], folder: 
         hoisting(),
         steering(lanes),
     ):
-        loop = _loop(step, simplify(graph, fakes[1:], bool(lanes)), fakes)
+        loop = _loop(step, store_patches(simplify(graph, fakes[1:], bool(lanes))), fakes)
         try:
             is_function, files = _compile(loop, fakes, mode)
         except CppCompileError as error:

@@ -5,6 +5,7 @@ as long. Torch exports oneDNN's routine as `brgemm`. It picks its code for the p
 time, and uses plain BLAS where oneDNN has none. It takes float32 matrices with contiguous rows.
 """
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -44,10 +45,15 @@ class Products:
         rows, columns = a.shape[-2], b.shape[-1]
         turn = _storage(b) in self.inputs and rows >= FEW
         forms = {False: (a, b), True: (b.mT, a.mT)}
+        forms = {
+            turned: pair
+            for turned, pair in forms.items()
+            if a.dtype == torch.float32 and pair[1].shape[-1] <= _LONGEST_ROW
+        }
         costs = {
-            turned: self._cost(left, right) + 1.25 * rows * columns * (turned != turn)
-            for turned, (left, right) in forms.items()
-            if a.dtype == torch.float32 and _stays_in_cache(right)
+            turned: self._cost(*pair)
+            + 1.25 * rows * columns * (turned != turn and (turn in forms or not turn))
+            for turned, pair in forms.items()
         }
         if not costs or min(costs.values()) > _FREE + rows * columns * a.shape[-1] / _SAVED:
             if a.shape[:-2] == (1,):  # Inductor would write its own loop for a batch of vectors.
@@ -80,11 +86,11 @@ def _place(x: Tensor) -> object:
     return _storage(x), x.storage_offset(), x.shape, x.stride()
 
 
-def _stays_in_cache(right: Tensor) -> bool:
-    """`brgemm` reads all of its right operand again for every few rows of the left one."""
+def _rows_in_cache(columns: int) -> int:
+    """`brgemm` reads all of its right operand again for every few rows of the left one. So a larger
+    operand is taken this many rows at a time."""
     cache = torch.cpu.get_capabilities().get("l2_cache_size") or _USUAL_CACHE_BYTES
-    rows, columns = right.shape[-2:]
-    return columns <= _LONGEST_ROW and rows * columns * right.element_size() <= cache / 2
+    return int(cache // 2 // (4 * columns))
 
 
 def _has_rows(x: Any) -> bool:
@@ -120,20 +126,23 @@ def _stored_by_rows(x: Any) -> Any:
 
 
 class _Call(ir.ExternKernelOut):
-    """One call for each matrix of the batch."""
+    """One call for each matrix of the batch, and for each part of the sum that it is made of."""
 
     def codegen(self, wrapper: Any) -> None:
         matrices: list[Any] = [*self.inputs, self]
         *batch, rows, columns = self.get_size()
-        sizes = rows, columns, matrices[0].get_size()[-1], *(x.get_stride()[-2] for x in matrices)
+        inner, strides = matrices[0].get_size()[-1], [x.get_stride()[-2] for x in matrices]
+        part = math.ceil(inner / math.ceil(inner / _rows_in_cache(columns)))
         starts = [
-            f"(float*){x.get_name()}.data_ptr() + {x.get_layout().offset}"
+            f"(float*){x.get_name()}.data_ptr() + {x.get_layout().offset} + k * {step}"
             + (f" + i * {x.get_stride()[0]}" if batch else "")
-            for x in matrices
+            for x, step in zip(matrices, (1, strides[1], 0), strict=True)
         ]
-        arguments = ", ".join(map(str, [*sizes, *[_FLOAT32] * 3, "false", *starts, "false"]))
+        sizes = rows, columns, f"std::min<int64_t>({part}, {inner} - k)", *strides
+        arguments = ", ".join(map(str, [*sizes, *[_FLOAT32] * 3, "k > 0", *starts, "false"]))
         wrapper.include_extra_header("torch/csrc/stable/c/shim.h")
         wrapper.writeline(
             f"for (int64_t i = 0; i < {batch[0] if batch else 1}; ++i) "
+            f"for (int64_t k = 0; k < {inner}; k += {part}) "
             f"AOTI_TORCH_ERROR_CODE_CHECK(torch_cpublas_brgemm({arguments}));"
         )

@@ -86,6 +86,25 @@ def stored(x: Tensor) -> Tensor:
     return force_stride_order(x, x.movedim(0, -1).contiguous().movedim(-1, 0).stride())
 
 
+def store_patches(module: fx.GraphModule) -> fx.GraphModule:
+    """Have a copy of overlapping windows made in its own shape. If it were made in the flat shape
+    that a product reads it in, each entry would cost several divisions."""
+    graph = module.graph
+    for node in graph.find_nodes(op="call_function", target=aten.clone.default):
+        x = node.all_input_nodes[0].meta.get("val")
+        if (
+            x is not None
+            and 0 not in x.stride()
+            and x.numel() * x.element_size() > x.untyped_storage().nbytes()
+        ):
+            users = list(node.users)
+            with graph.inserting_after(node):
+                kept = graph.call_function(force_stride_order, (node, node.meta["val"].stride()))
+            node.replace_all_uses_with(kept, users.__contains__)
+    module.recompile()
+    return module
+
+
 def _isolate_lookups(graph: fx.Graph) -> None:
     """Looking up rows takes scalar code, which should not spread to what is done with them."""
     varying = set(graph.find_nodes(op="placeholder"))
