@@ -48,7 +48,7 @@ def test_the_interquartile_mean_and_its_stratified_interval(folder, tmp_path):
     assert (td["method"], td["problems"]) == ("td", "2")  # The maze's returns are left out.
     assert float(td["interquartile mean"]) == pytest.approx(iqm(*scores), rel=1e-5)
     assert [float(td["95% from"]), float(td["to"])] == pytest.approx(
-        [low, high], abs=0.1 * (high - low)
+        [low, high], abs=0.1 * float(high - low)
     )
     assert [(x["counts as 0"], x["reference"]) for x in scales] == [
         ("15.0", "given"),

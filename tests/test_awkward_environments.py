@@ -192,7 +192,7 @@ def test_a_run_that_failed_at_once_does_not_block_its_correction(train, tmp_path
 def test_few_environments_are_made(train, algo):
     before = environments.Corridor.made
     train(f"algo={algo} {gym('ArrayPay')} steps=40")
-    assert environments.Corridor.made - before <= 3
+    assert environments.Corridor.made - before <= 3 + (algo == "td")  # One is for its test set.
 
 
 def test_a_saved_environment_can_run_no_code():

@@ -114,7 +114,7 @@ def test_a_tuned_step_size_belongs_to_its_optimizer(population):
         ("algo=differential_sarsa env=gym env.id=CartPole-v1", "continuing task"),
         ("algo=mc_weighted env=boyan net=mlp", "linear by nature"),
         ("algo=mc_ordinary env=baird", "episodes terminate"),
-        ("algo=rg env=cartpole", "second successor"),
+        ("algo=rg env=gym env.id=CartPole-v1", "second successor"),
         ("algo=rg algo.lam=0.5", "no form with eligibility traces"),
         ("algo=td algo.lam=[0,0.5] algo.n=2", "not both"),
         ("algo=tdc algo.n=2", "n-step state values"),

@@ -24,7 +24,7 @@ def finals(run, *names):
 
 def board(run):
     (folder,) = (run.path / "tensorboard").iterdir()
-    return EventAccumulator(str(folder)).Reload()
+    return EventAccumulator(str(folder), {"histograms": 0}).Reload()
 
 
 def test_an_expected_update_has_exact_diagnostics(train):
@@ -78,7 +78,7 @@ def test_the_sample_is_of_the_steps_that_were_taken(train):
     emphasis, carried = 0.5 + 0.5 * (2 - 0.5 ** np.arange(32)), [0]
     for m in emphasis:
         carried.append((carried[-1] + m) / 4)
-    expected = [emphasis[1::2].mean(), emphasis[31], np.mean(carried[1::2]), 0.5, 3]
+    expected = [emphasis[::2].mean(), emphasis[30], np.mean(carried[:32:2]), 0.5, 3]
     names = "emphasis_mean", "emphasis_max", "trace_norm", "td_error", "mean_value"
     assert finals(run, *names) == pytest.approx(expected)
 
@@ -93,7 +93,7 @@ def test_schedules_exploration_and_dormant_units(train):
     exploring, greedy = run.metrics["action_prob"][0, 0, 1:]
     assert (exploring < 0.9, greedy > 0.99, run.final("epsilon")) == (True, True, 0)
     hidden = torchtd.load(run.path).network.trunk(torch.ones(1, 1))
-    assert run.final("dormant_share") == pytest.approx(
+    assert run.final("dormant_share").item() == pytest.approx(
         (hidden <= 0.025 * hidden.mean()).double().mean()
     )
 

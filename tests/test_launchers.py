@@ -40,7 +40,7 @@ def training(out):
     return any(out.glob("*/checkpoint.pt"))
 
 
-@pytest.mark.parametrize("pool", ["joblib", "study"])
+@pytest.mark.parametrize("pool", [pytest.param("joblib", marks=pytest.mark.long), "study"])
 def test_workers_save_on_a_signal_and_never_outlive_their_parent(train, tmp_path, pool):
     out, study = tmp_path / "out", tmp_path / "study.yaml"
     study.write_text(f"keys: {WORDS}\nmethods: {{td: algo=td, tdc: algo=tdc}}")
@@ -118,6 +118,7 @@ def test_a_slurm_job_that_runs_out_of_time_is_requeued_and_resumes(train, tmp_pa
     assert logs.count("Resuming from the checkpoint") >= 2
 
 
+@pytest.mark.long
 def test_a_study_runs_through_a_launcher_and_is_judged_by_each_metric(train, tmp_path):
     study, out = tmp_path / "study.yaml", tmp_path / "my study"
     study.write_text(

@@ -22,7 +22,7 @@ def seen(monkeypatch):
         usual(self, update)
 
     monkeypatch.setattr(Weigh, "__call__", record)
-    monkeypatch.setattr("torchtd.engine.runs.Runs._can_batch", lambda self: False)
+    monkeypatch.setattr("torchtd.engine.runs.Runs._can_batch", lambda *_: False)
     return batches
 
 

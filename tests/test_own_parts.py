@@ -46,7 +46,7 @@ def test_a_loss_takes_the_steps_of_its_authors_own_loop(run, rule, monkeypatch, 
     run(**keys, steps=10, out="resumed")
     resumed = run(**keys, out="resumed").agent().network.weight
     monkeypatch.setattr(Differentiate, "__call__", record)
-    monkeypatch.setattr("torchtd.engine.runs.Runs._can_batch", lambda self: False)
+    monkeypatch.setattr("torchtd.engine.runs.Runs._can_batch", lambda *_: False)
     run(**keys)
 
     networks = [Linear(4, 1) for _ in range(1 + (rule is own.Twin))]

@@ -13,7 +13,6 @@ from numpy.testing import assert_allclose
 from torchtd import Transition
 from torchtd.agents.descending import Differentiate
 from torchtd.envs.benchmarks import collision, random_mdp
-from torchtd.errors import InputError
 from torchtd.exact import Analysis, Chain
 from torchtd.losses import GTD2, TDC, Emphasis, Greedy, LearnedEmphasis
 from torchtd.nets import MLP, Tangent
@@ -65,11 +64,6 @@ def test_replay_keeps_each_steps_own_second_successor(batches, algo):
     # Both moves are noisy. For state values the second also has an action of its own.
     assert abs(gaps).max(1).min() > 0
     assert (abs(gaps).max() > 0.09) == (algo == "rg")
-
-
-def test_gymnasium_has_no_second_successor(train):
-    with pytest.raises(InputError, match="no second successor"):
-        train("algo=rg env=gym env.id=CartPole-v1")
 
 
 def truncated_follow_on(steps, t, n):

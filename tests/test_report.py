@@ -205,8 +205,8 @@ def test_only_like_is_compared_with_like(train, report, tmp_path):
     assert abs(float(pair["first − second"])) < 1e-7
 
 
-def test_a_prediction_without_a_model_has_no_best_setting(train, report):
-    result = train("algo=td env=cartpole steps=5 optim.lr=[0.001,0.01]")
+def test_a_prediction_without_true_values_has_no_best_setting(train, report):
+    result = train("algo=td env=cartpole steps=5 optim.lr=[0.001,0.01] eval.rollout_seconds=0")
     table = [
         (r["method"], r["best setting"], r["score"]) for r in rows(report(result.path) / "best.csv")
     ]

@@ -199,11 +199,11 @@ def test_nothing_is_destroyed_by_damage_a_rival_or_a_full_disk(train, monkeypatc
 def signal_at_step(monkeypatch, number, step):
     usual = Population.advance
 
-    def advance(self, point, most):
+    def advance(self, *arguments):
         if self.steps == step:
             monkeypatch.setattr(Population, "advance", usual)
             signal.raise_signal(number)
-        return usual(self, point, most)
+        return usual(self, *arguments)
 
     monkeypatch.setattr(Population, "advance", advance)
 

@@ -262,7 +262,7 @@ class Job:
             first_runs = torch.from_numpy(measured.pop("quantiles")[:: len(chunk.seeds)].copy())
             history.for_the_board[history.length] = {"quantiles": first_runs, "rate": rate}
         history.record(measured)
-        if self.progress.is_shown:
+        if self.progress.is_shown and history.names:
             main = max(history.names, key=lambda x: self.about.get(x, About(x)).priority)
             mean = mean_of(main, history.metric(main, [-1])[:, 0], 0)
             self.progress.latest = f"{main} {mean:.4g}"

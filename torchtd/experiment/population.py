@@ -148,7 +148,7 @@ class Population:
         if self.gym:
             train = partial(self.gym.advance, self.runs, until=point if self.by_episodes else None)
         if self.sampler and previous is not None:
-            self.sampler.advance(steps, previous, train)
+            self.sampler.advance(steps, previous, point, train)
         elif steps:
             train(steps)
         self.steps += steps * together

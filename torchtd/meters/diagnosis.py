@@ -16,7 +16,7 @@ from torchtd.building.assembly import Assembly
 from torchtd.config.schema import Run
 from torchtd.engine import Program, over_runs
 from torchtd.envs.global_generators import restored_afterwards
-from torchtd.functional import call_with, evaluating, times
+from torchtd.functional import call_with, evaluating, per_row, times
 from torchtd.losses import Loss, Online
 from torchtd.losses.base import td_error
 from torchtd.losses.gradient_td import GradientTD
@@ -102,7 +102,7 @@ def _of_one_run(
     found["values"] = scale * v + units.get("offset", 0)
     found |= {"mean_value": mean(found["values"]), "td_error": scale * mean(delta.abs())}
     if layers:
-        found["dormant_share"] = torch.cat([_dormant(*x) for x in layers]).to(v.dtype).mean()
+        found["dormant_share"] = torch.cat([_dormant(*x, share) for x in layers]).to(v.dtype).mean()
     if isinstance(loss, GradientTD):
         h = call_with(loss, tensors, loss.predict_both, batch.obs, batch.action)[1]
         found["aux_value"] = scale * mean(h.abs())
@@ -183,6 +183,8 @@ def _watching(network: nn.Module) -> Iterator[list[tuple[Tensor, int]]]:
             hook.remove()
 
 
-def _dormant(outputs: Tensor, axis: int) -> Tensor:
+def _dormant(outputs: Tensor, axis: int, share: Tensor) -> Tensor:
+    if len(outputs) == len(share):  # A network may have folded other axes into the first.
+        outputs = per_row(share, outputs)
     activity = outputs.abs().movedim(axis, 0).flatten(1).mean(1)
     return activity <= DORMANT * activity.mean()

@@ -31,8 +31,6 @@ class GymRollouts:
     def test_set(self, behavior: FixedPolicy, target: FixedPolicy) -> TestSet:
         gym = self.problem.gym
         assert gym
-        if gym.exclusive:
-            raise Unavailable("only one such environment can be open at a time")
         self.behavior, self.target = behavior, target
         # A rollout must not stop at the time limit, so that is left to `_episode`.
         self.driver = Driver(lambda: gym.make(0), 0, _STREAM, masks=gym.masks, origin=self.origin)

@@ -38,17 +38,22 @@ class Sampler:
         """Whether a window ends between two evaluation points."""
         return point // self.every > previous // self.every
 
-    def advance(self, steps: int, start: int, train: Callable[[int], None]) -> None:
-        """Have `train` take these steps. `start` is the evaluation point that they follow."""
-        if (window := start // self.every) != self.window:
+    def advance(self, steps: int, previous: int, point: int, train: Callable[[int], None]) -> None:
+        """Have `train` take these steps, which lie between two evaluation points."""
+        window, stride = (
+            previous // self.every,
+            max(self.every // self.setting.num_envs // self.count, 1),
+        )
+        if self.setting.episodes:  # Runs wait for each other at each point, so they start together.
+            window, stride = previous, _STRIDE_IN_EPISODES
+        if window != self.window:
             self.samples, self.window, self.taken = [], window, 0
-        stride = _STRIDE_IN_EPISODES
-        if self.setting.steps:
-            stride = max(self.every // (self.setting.num_envs * self.count), 1)
-        if not self.rows:
+        idle = self.setting.episodes not in (None, point) and not self.is_due(point, previous)
+        if idle or not self.rows:
             train(steps)
-        while steps and self.rows:
-            ahead = stride * len(self.samples) + stride // 2 - self.taken
+            return
+        while steps:
+            ahead = stride * len(self.samples) - self.taken
             if ahead or len(self.samples) == self.count:
                 taking = steps if len(self.samples) == self.count else min(ahead, steps)
                 train(taking)
