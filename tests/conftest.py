@@ -137,6 +137,14 @@ def population():
 
 
 @pytest.fixture(autouse=True)
+def _diagnostics_never_fail(request, caplog):
+    """A failure is only logged, so every test that trains looks for one."""
+    yield
+    if "cannot_be_diagnosed" not in request.node.name:
+        assert not [x for x in caplog.get_records("call") if "without diagnostics" in x.message]
+
+
+@pytest.fixture(autouse=True)
 def _log_reaches_caplog():
     logger = logging.getLogger("torchtd")
     logger.handlers, logger.propagate = [logging.NullHandler()], True

@@ -143,6 +143,22 @@ def test_an_extended_run_has_the_same_diagnostics_and_histograms(train):
     assert last.max == pytest.approx(whole.weights[0]["weight"][0].max())
 
 
+class OneRowOnly(torch.nn.Linear):
+    def __init__(self, obs_shape, num_outputs):
+        super().__init__(obs_shape[0], num_outputs)
+
+    def forward(self, obs):
+        assert len(obs) < 16
+        return super().forward(obs)
+
+
+def test_a_part_that_cannot_be_diagnosed_still_trains(train, caplog):
+    words = f"algo=td {STILL} net=custom net._target_=test_diagnostics.OneRowOnly"
+    run = train(f"{words} steps=32 eval_every=16 diagnostics.every=16")
+    assert run.summary["status"] == "finished"
+    assert caplog.text.count("without diagnostics") == 1
+
+
 def test_a_divergence_is_dated_and_names_what_grew_first():
     nan, points = np.nan, np.arange(0, 600, 100)
     curves = {

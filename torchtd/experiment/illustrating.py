@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 
 from torchtd.building.trained import load
@@ -16,13 +17,13 @@ _STEPS_SHOWN = 200
 
 def pictures(folder: Path, setting: Setting) -> dict[str, bytes]:
     """Those that suit the first run, as image files. None of them can fail the job."""
-    agent, found = load(folder), {}
+    agent, found = cache(partial(load, folder)), {}
     makers: dict[str, Callable[[], bytes]] = {
-        "against_true": lambda: as_png(values.against_true(agent, setting)),
-        "surface": lambda: as_png(values.surface(agent)),
+        "against_true": lambda: as_png(values.against_true(agent(), setting)),
+        "surface": lambda: as_png(values.surface(agent())),
     }
-    if not agent.problem.gym:  # A user's environment may be a device, which should be left alone.
-        makers["episode"] = lambda: episode.animate(agent, steps=_STEPS_SHOWN).gif
+    if "env.id" not in setting.config:  # Gymnasium's may be a device, which should be left alone.
+        makers["episode"] = lambda: episode.animate(agent(), steps=_STEPS_SHOWN).gif
     for name, make in makers.items():
         try:
             found[name] = make()

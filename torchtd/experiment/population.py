@@ -1,6 +1,7 @@
 """The runs of one batch of settings: built, advanced and measured together."""
 
 import copy
+import logging
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
@@ -15,7 +16,7 @@ from torch import Tensor
 from torchtd.agents import training
 from torchtd.agents.source import Moment
 from torchtd.arrays import Array
-from torchtd.blame import blaming
+from torchtd.blame import blaming, explained
 from torchtd.building.assembly import Assembly
 from torchtd.building.experience import sweep_rows
 from torchtd.building.initial import initial_tensors
@@ -42,6 +43,8 @@ from torchtd.trees import Tree, leaves, size_in_bytes, tree_map
 
 if TYPE_CHECKING:
     from torchtd.experiment.gym_runs import GymRuns
+
+log = logging.getLogger(__name__)
 
 _UNTIL = ("given", "until")
 
@@ -198,10 +201,17 @@ class Population:
             return {}
         rows, found = self.sampler.rows, {}
         values = tree_map(lambda w: w[rows], self.weights())
-        with np.errstate(all="ignore"):
-            for name, x in diagnose(self.assembly, self.program, self.sampler, values).items():
-                found[name] = np.full((self.runs.count, *x.shape[1:]), np.nan)
-                found[name][rows] = x
+        try:
+            with np.errstate(all="ignore"):
+                measured = diagnose(self.assembly, self.program, self.sampler, values)
+        except Exception as error:  # A user's part may not take a batch of another size.
+            log.warning(
+                "Training goes on without diagnostics, which failed (%s).", explained(error)
+            )
+            measured, self.sampler = {}, None
+        for name, x in measured.items():
+            found[name] = np.full((self.runs.count, *x.shape[1:]), np.nan)
+            found[name][rows] = x
         return found
 
     def snapshot(self) -> dict[str, Any]:
