@@ -9,14 +9,15 @@ from torchtd.config.grid import grid
 from torchtd.defaults.resolving import resolve
 
 TD = ("td", "abtd", "htd", "retrace", "tree_backup", "true_online_td", "vtrace")
+EMPHATIC = ("etd", "truncated_etd", "learned_etd")
 COUNTEREXAMPLES = {
-    "baird": (*TD, "q_learning", "abq", "retrace_q", "tree_backup_q", "emphatic_q"),
-    "w_to_2w": (*TD, "etd", "tdrc"),
-    "tsitsiklis_van_roy": (*TD, "etd", "tdrc"),
+    "baird": (*TD, "q_learning", "abq", "retrace_q", "tree_backup_q", "emphatic_q", *EMPHATIC[1:]),
+    "w_to_2w": (*TD, *EMPHATIC, "iterated_td", "tdrc"),
+    "tsitsiklis_van_roy": (*TD, *EMPHATIC, "iterated_td", "tdrc"),
     # Walking to and fro costs nothing and is not discounted, so raising all values alike gives
     # another solution of the optimality equation. Nothing undoes the bias of the maximum.
     "random_walk": ("qrc",),
-    "spiral": (*TD, "etd", "differential_td"),
+    "spiral": (*TD, *EMPHATIC, "differential_td"),
 }
 """The problems on which theory promises nothing, each with the methods that may diverge on it."""
 
