@@ -3,7 +3,7 @@ PYTHON ?= python3
 ARGS ?= algo=tdc env=baird
 BIN := .venv/bin
 
-.PHONY: train test reproduce stability bench gpu
+.PHONY: train test docs reproduce stability bench gpu
 
 train: .venv/.train
 	$(BIN)/python -m torchtd.train $(ARGS)
@@ -13,6 +13,10 @@ test: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+# Open build/site/index.html afterwards.
+docs: .venv/.docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs/site . build/site
 
 reproduce: .venv/.dev
 	$(BIN)/pytest -q -m 'long and not stability' -o tmp_path_retention_policy=none
@@ -35,6 +39,6 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
 	touch $@
 
-.venv/.dev .venv/.bench: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.dev .venv/.bench .venv/.docs: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[$*]'
 	touch $@ .venv/.train

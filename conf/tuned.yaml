@@ -2,7 +2,7 @@
 # holds applies, and later entries win. The `defaults` of the rule and of the problem follow these.
 #
 # `when` tests keys, those that an earlier entry filled in too, and what the parts are:
-#   control: the run learns action values      replayed: it learns from a replay memory
+#   control: the run learns action values      replayed: it learns from a replay buffer
 #   rollouts: it learns from rollouts
 #   finite: the problem is an MDP              task: it is a Task with continuous observations
 #   coordinates: the size of an observation    theory: the rule's, as in tdc

@@ -81,7 +81,7 @@ def test_miscompiled_machine_code_is_refused_and_remembered(monkeypatch, folder,
     monkeypatch.delattr(runs, "find_mismatch")
     fallen = start(growth(0.5))
     assert "Training eagerly, as the compiled loop disagrees" in caplog.text
-    fallen.write(torch.ones(200), "given", "y")
+    fallen.write(torch.ones(200), "context", "y")
     fallen.advance(2)
     assert fallen.read("x").tolist() == [1.5] * 200
 

@@ -180,7 +180,7 @@ def test_a_tie_that_the_loops_break_differently_is_no_mismatch(
 
 
 def growth(factor):
-    return Program(lambda state, given, noise: {"x": factor * state["x"] + given["y"]}, {})
+    return Program(lambda state, context, noise: {"x": factor * state["x"] + context["y"]}, {})
 
 
 def start(program, engine=COMPILED):
@@ -215,7 +215,7 @@ def test_what_rounding_leaves_of_zero_is_no_mismatch(interpreted, miscompile):
 
     maths = SimpleNamespace(cancel=cancel)
     miscompile(maths, "cancel", lambda usual, y: (0.7 * y.double() - 0.7 * y).float())
-    program = Program(lambda state, given, noise: {"x": maths.cancel(given["y"])}, {})
+    program = Program(lambda state, context, noise: {"x": maths.cancel(context["y"])}, {})
     assert start(program).engine.compiled
 
 

@@ -40,7 +40,7 @@ def test_the_run_folder(train):
     metrics, summary = result.metrics, result.summary
     assert metrics.pop("step").tolist() == [0, 10, 20, 25]
     assert {x.shape for x in metrics.values()} == {(2, 3, 4)}
-    assert (summary["format"], summary["status"], summary["engine"]) == (3, "finished", "eager")
+    assert (summary["format"], summary["status"], summary["engine"]) == (4, "finished", "eager")
     second, errors = summary["settings"][1], metrics["rmsve"][1].astype(float)
     assert second["params"] == {"optim.lr": 0.02}
     for kind, values in (("final", errors[:, -1]), ("average", errors.mean(1))):
@@ -50,7 +50,7 @@ def test_the_run_folder(train):
     config = yaml.safe_load((result.path / "config.yaml").read_text())
     assert config["versions"] == {"torchtd": torchtd.__version__, "torch": torch.__version__}
     assert "auto" not in json.dumps(config | {"out": None})
-    assert torch.load(result.path / "checkpoint.pt", weights_only=True)["format"] == 3
+    assert torch.load(result.path / "checkpoint.pt", weights_only=True)["format"] == 4
 
 
 def test_tensorboard_has_means_bands_weights_and_hyperparameters(train):
@@ -184,13 +184,13 @@ def test_awkward_paths_stay_as_typed(train, tmp_path, monkeypatch, name):
     assert os.listdir() == [name]
 
 
-def test_a_sweeps_jobs_get_named_folders_and_can_be_extended(train, tmp_path, monkeypatch):
+def test_a_multiruns_jobs_get_named_folders_and_can_be_extended(train, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for steps in (2, 4):
-        train(f"-m algo=td,tdc steps={steps}", out="my sweep")
-    assert os.listdir() == ["my sweep"]
+        train(f"-m algo=td,tdc steps={steps}", out="my multirun")
+    assert os.listdir() == ["my multirun"]
     for job in ("algo=td", "algo=tdc"):
-        assert Result(Path("my sweep", job)).metrics["step"][-1] == 4
+        assert Result(Path("my multirun", job)).metrics["step"][-1] == 4
 
 
 def test_a_finished_run_is_reported_and_another_is_refused(train, capsys):

@@ -80,13 +80,15 @@ def test_updates_are_dense_where_sparse_ones_would_be_wrong(population, words):
 
 def test_ratios_describe_the_draw_and_epsilon_follows_its_schedule(population):
     runs = population("algo=q_learning env=cliff_walking algo.epsilon=0.2 algo.explore_steps=100")
-    given = runs.first_run()[1]
+    context = runs.first_run()[1]
 
     def choice(step, uniform):
         now = Moment(
-            torch.tensor(step), given, {"reset": torch.zeros(1), "action": torch.tensor([uniform])}
+            torch.tensor(step),
+            context,
+            {"reset": torch.zeros(1), "action": torch.tensor([uniform])},
         )
-        source = runs.assembly(given["hyper"], now.step)[0]
+        source = runs.assembly(context["hyper"], now.step)[0]
         chosen = source.start(now, lambda obs: torch.tensor([[1.0, 1, 0, 0]]))["choice"]
         return [chosen[key].item() for key in ("action", "behavior_prob", "target_prob")]
 

@@ -68,7 +68,7 @@ class Still(Task):
         return state, state[0], state[0] < 0
 
 
-STILL = "env=custom env._target_=test_diagnostics.Still features=own eval.rollout_seconds=0"
+STILL = "env=custom env._target_=test_diagnostics.Still features=own eval.playout_seconds=0"
 
 
 def test_the_sample_is_of_the_steps_that_were_taken(train):

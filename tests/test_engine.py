@@ -160,7 +160,7 @@ def test_a_network_that_cannot_be_batched_trains_run_by_run(train, population, c
 def test_a_lack_of_memory_is_not_blamed_on_the_step(caplog, runs_that_fit):
     calls = itertools.count()
 
-    def step(state, given, noise):
+    def step(state, context, noise):
         torch.empty(2**60 if next(calls) >= runs_that_fit else 1, dtype=torch.uint8)
         return {}
 
@@ -181,7 +181,7 @@ def test_buffers_and_frozen_layers_are_each_seeds_own_and_stay_put(train):
 
 
 def test_leaves_that_trade_places_in_the_compiled_loop_both_survive():
-    def swap(state, given, noise):
+    def swap(state, context, noise):
         return {"a": state["b"], "b": state["a"], "c": state["c"].roll(1) + state["a"]}
 
     seeds = torch.arange(3, dtype=torch.int32)

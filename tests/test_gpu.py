@@ -42,9 +42,9 @@ def resolved(words):
 def test_a_step_stays_on_its_device_and_reads_no_value(words):
     """Meta tensors have no values to read, and do not mix with the CPU's."""
     runs = Population(grid(resolved(words) | {"device": "meta"}))
-    state, given = runs.first_run()
-    new = runs.program.advance(state, given, runs.program.noise(given["seed"], state["step"]))
-    tensors = [x.values if isinstance(x, Write) else x for x in leaves(new) + leaves(given)]
+    state, context = runs.first_run()
+    new = runs.program.advance(state, context, runs.program.noise(context["seed"], state["step"]))
+    tensors = [x.values if isinstance(x, Write) else x for x in leaves(new) + leaves(context)]
     assert {x.device.type for x in tensors} == {"meta"}
 
 
@@ -68,9 +68,9 @@ def test_a_program_on_another_device_has_a_twin_on_the_cpu(population):
     words = f"{STUDIES[-1]} net.hidden=[4]"
     twin = Population(grid(resolved(words) | {"device": "meta"})).program.on_cpu()
     native = population(words)
-    state, given = native.first_run()
-    noise = native.program.noise(given["seed"], state["step"])
-    torch.testing.assert_close(*(x.advance(state, given, noise) for x in (twin, native.program)))
+    state, context = native.first_run()
+    noise = native.program.noise(context["seed"], state["step"])
+    torch.testing.assert_close(*(x.advance(state, context, noise) for x in (twin, native.program)))
 
 
 def start_cuda(*_):

@@ -1,4 +1,4 @@
-"""Sweeps and studies in several processes."""
+"""Multiruns and studies in several processes."""
 
 import os
 import shutil
@@ -77,8 +77,8 @@ def test_workers_save_on_a_signal_and_never_outlive_their_parent(train, tmp_path
         assert_same(Result(folder), train(f"algo={algo} {WORDS}"))
 
 
-def test_submitit_runs_a_sweep_and_skips_what_has_finished(train, tmp_path):
-    out = tmp_path / "my sweep"
+def test_submitit_runs_a_multirun_and_skips_what_has_finished(train, tmp_path):
+    out = tmp_path / "my multirun"
     done = train("algo=td steps=5", out=out / "algo=td")
     written = (done.path / "checkpoint.pt").stat().st_mtime_ns
     command = [

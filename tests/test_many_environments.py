@@ -27,7 +27,7 @@ def seen(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("words", "target", "memory"),
+    ("words", "target", "options"),
     [
         (
             "algo=etd env=random_walk algo.lam=0.5",
@@ -39,12 +39,12 @@ def seen(monkeypatch):
     ],
 )
 def test_the_update_is_the_mean_of_streams_with_memories_of_their_own(
-    train, seen, words, target, memory
+    train, seen, words, target, options
 ):
     result = train(f"{words} num_envs=3 steps=36 eval_every=18 optim.lr=0.1 dtype=float64")
     found, batches = result.weights[0]["weight"][0], seen[-12:]
     value = linear(np.zeros(found.shape))
-    streams = [Online(SemiGradient(value, target=target), **memory) for _ in range(3)]
+    streams = [Online(SemiGradient(value, target=target), **options) for _ in range(3)]
     optimizer = torch.optim.SGD(value.parameters(), lr=0.1)
     for batch in batches:
         optimizer.zero_grad()

@@ -118,9 +118,9 @@ def test_what_a_part_cannot_take_is_refused_before_training(train, tmp_path, wor
     assert not (tmp_path / "out").exists()
 
 
-def test_in_a_sweep_one_job_that_takes_a_key_is_enough(tmp_path):
-    command.main(["-m", "algo=td,tdrc", "algo.beta=2", "steps=2", f"out={tmp_path / 'sweep'}"])
-    assert [x.config.get("algo.beta") for x in torchtd.results(tmp_path / "sweep")] == [None, 2]
+def test_in_a_multirun_one_job_that_takes_a_key_is_enough(tmp_path):
+    command.main(["-m", "algo=td,tdrc", "algo.beta=2", "steps=2", f"out={tmp_path / 'multirun'}"])
+    assert [x.config.get("algo.beta") for x in torchtd.results(tmp_path / "multirun")] == [None, 2]
     with pytest.raises(InputError, match=r"algo\.beta"):
         command.main(["-m", "algo=td,tdc", "algo.beta=2", "steps=2", f"out={tmp_path / 'none'}"])
 

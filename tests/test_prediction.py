@@ -73,13 +73,13 @@ def test_the_losses_expected_update_is_the_analysiss_and_rests_where_it_says(
     update = Analysis(runs.problem.mdp.with_features(x)).expected_update(
         **vars(method_of(runs.setting, runs.assembly.rule))
     )
-    state, given = runs.first_run()
-    source, learner = runs.assembly(given["hyper"], state["step"])
-    now = Moment(state["step"], given, {})
+    state, context = runs.first_run()
+    source, learner = runs.assembly(context["hyper"], state["step"])
+    now = Moment(state["step"], context, {})
 
     def parts(own):
         value, *aux = own["weights"].values()
-        return [value, *leaves(own["memory"]), *aux]
+        return [value, *leaves(own["carried"]), *aux]
 
     def change(u):
         own, u = state["learner"], torch.tensor(u)

@@ -1,4 +1,4 @@
-"""The residual, emphatic and exact nonlinear rules, on steps drawn from a replay memory."""
+"""The residual, emphatic and exact nonlinear rules, on steps drawn from a replay buffer."""
 
 from dataclasses import replace
 

@@ -38,16 +38,17 @@ def report(tmp_path):
 
 
 @pytest.fixture
-def sweep(train, tmp_path):
+def multirun(train, tmp_path):
     words = f"{WALK} num_seeds=5 optim.lr=[0.01,0.2,50]"
     return {
-        a: train(f"algo={a} {words}", out=tmp_path / "sweep" / f"algo={a}") for a in ("td", "gtd2")
+        a: train(f"algo={a} {words}", out=tmp_path / "multirun" / f"algo={a}")
+        for a in ("td", "gtd2")
     }
 
 
-def test_a_report_has_the_best_settings_and_paired_differences(sweep, report, tmp_path, capsys):
-    out = report(tmp_path / "sweep")
-    scores = {algo: x.metrics["rmsve"].astype(float).mean(2)[1] for algo, x in sweep.items()}
+def test_a_report_has_the_best_settings_and_paired_differences(multirun, report, tmp_path, capsys):
+    out = report(tmp_path / "multirun")
+    scores = {algo: x.metrics["rmsve"].astype(float).mean(2)[1] for algo, x in multirun.items()}
     for row in rows(out / "best.csv"):
         own = scores[row["method"]]
         assert (row["best setting"], row["diverged in grid"]) == ("optim.lr=0.2", "5 of 15")
@@ -63,12 +64,12 @@ def test_a_report_has_the_best_settings_and_paired_differences(sweep, report, tm
     for name in ("curves", "sensitivity"):
         assert (out / f"{name}.png").read_bytes()[1:4] == b"PNG"
         assert b"/Type3" not in (out / f"{name}.pdf").read_bytes()
-    assert "flatters" in capsys.readouterr().err
+    assert "flatters" in capsys.readouterr().out
 
 
-def test_the_figures_show_the_means_and_mark_divergence(sweep):
-    ((problem, methods),) = grouping.problems(torchtd.results(sweep["td"].path)).items()
-    comparisons, errors = [Comparison(problem, methods)], sweep["td"].metrics["rmsve"]
+def test_the_figures_show_the_means_and_mark_divergence(multirun):
+    ((problem, methods),) = grouping.problems(torchtd.results(multirun["td"].path)).items()
+    comparisons, errors = [Comparison(problem, methods)], multirun["td"].metrics["rmsve"]
     (curve,) = plots.learning_curves(comparisons).axes[0].lines
     assert_allclose(curve.get_ydata(), errors[1].mean(0), rtol=1e-6)
     line, crosses = plots.sensitivity(comparisons).axes[0].lines
@@ -76,8 +77,8 @@ def test_the_figures_show_the_means_and_mark_divergence(sweep):
     assert crosses.get_xdata().tolist() == [50]
 
 
-def test_a_setting_with_a_diverged_run_is_never_best(sweep, report):
-    file = sweep["td"].path / "summary.json"
+def test_a_setting_with_a_diverged_run_is_never_best(multirun, report):
+    file = multirun["td"].path / "summary.json"
     summary = json.loads(file.read_text())
     for position, expected in (
         (1, "optim.lr=0.01"),
@@ -95,8 +96,8 @@ def test_higher_returns_are_better(train, report):
     assert float(row["mean"]) == pytest.approx(means.max()) != means.min()
 
 
-def test_the_winner_is_scored_on_fresh_seeds(sweep, train, report):
-    best = rows(report(sweep["td"].path, "rerun=true", "score=final") / "best.csv")[0]
+def test_the_winner_is_scored_on_fresh_seeds(multirun, train, report):
+    best = rows(report(multirun["td"].path, "rerun=true", "score=final") / "best.csv")[0]
     alone = train(f"algo=td {WALK} optim.lr=0.2 seed=5 num_seeds=5")
     assert best["seeds"] == "5 fresh"
     assert float(best["mean"]) == pytest.approx(alone.final("rmsve").mean())
@@ -124,9 +125,9 @@ def test_folders_are_sorted_into_problems_methods_settings_and_seeds(train, tmp_
     assert list(apart["random_walk"]) == ["tdc algo.lam=0", "tdc algo.lam=0.5"]
 
 
-def test_results_load_as_arrays_and_as_a_tidy_frame(sweep, tmp_path):
-    results, errors = torchtd.results(tmp_path / "sweep"), sweep["td"].metrics["rmsve"]
-    assert_array_equal(results.arrays("rmsve")[str(sweep["td"].path)], errors)
+def test_results_load_as_arrays_and_as_a_tidy_frame(multirun, tmp_path):
+    results, errors = torchtd.results(tmp_path / "multirun"), multirun["td"].metrics["rmsve"]
+    assert_array_equal(results.arrays("rmsve")[str(multirun["td"].path)], errors)
     frame = results.frame()
     assert len(frame) == 2 * errors.size
     row = frame.filter(pl.col("optim.lr") == 0.2, algo="td", seed=3, step=20).row(named=True)
@@ -138,14 +139,14 @@ def test_results_load_as_arrays_and_as_a_tidy_frame(sweep, tmp_path):
     assert frame.filter("diverged")["optim.lr"].unique().to_list() == [50]
 
 
-def test_an_unfinished_run_is_left_out_aloud(sweep, tmp_path, caplog):
-    (sweep["td"].path / "summary.json").write_text('{"format": 1, "status": "running"}')
-    assert [r.path for r in torchtd.results(tmp_path / "sweep")] == [sweep["gtd2"].path]
+def test_an_unfinished_run_is_left_out_aloud(multirun, tmp_path, caplog):
+    (multirun["td"].path / "summary.json").write_text('{"format": 1, "status": "running"}')
+    assert [r.path for r in torchtd.results(tmp_path / "multirun")] == [multirun["gtd2"].path]
     assert "algo=td holds no finished run" in caplog.text
 
 
-def test_a_folder_named_like_a_key_is_a_folder(sweep, report, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path / "sweep")
+def test_a_folder_named_like_a_key_is_a_folder(multirun, report, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path / "multirun")
     capsys.readouterr()
     report("algo=td", "format=csv")
     assert [row["method"] for row in csv.DictReader(capsys.readouterr().out.splitlines())] == ["td"]
@@ -206,7 +207,7 @@ def test_only_like_is_compared_with_like(train, report, tmp_path):
 
 
 def test_a_prediction_without_true_values_has_no_best_setting(train, report):
-    result = train("algo=td env=cartpole steps=5 optim.lr=[0.001,0.01] eval.rollout_seconds=0")
+    result = train("algo=td env=cartpole steps=5 optim.lr=[0.001,0.01] eval.playout_seconds=0")
     table = [
         (r["method"], r["best setting"], r["score"]) for r in rows(report(result.path) / "best.csv")
     ]

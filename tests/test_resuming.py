@@ -229,7 +229,7 @@ def test_a_signal_saves_and_says_how_to_continue(train, monkeypatch, tmp_path, c
 
 
 def test_a_signal_while_the_results_are_put_in_place_still_stops(train, monkeypatch, tmp_path):
-    """Or a sweep would go on to its next job."""
+    """Or a multirun would go on to its next job."""
     usual = folder.RunFolder.publish
     monkeypatch.setattr(
         folder.RunFolder, "publish", lambda self: (signal.raise_signal(signal.SIGINT), usual(self))

@@ -110,13 +110,13 @@ def test_only_our_own_files_are_replaced(train, tmp_path):
     theirs = [
         out / "tensorboard" / name for name in ("baseline/events.out.tfevents.1", "run/notes")
     ]
-    theirs.append(tmp_path / "sweep/multirun.yaml")
+    theirs.append(tmp_path / "multirun/multirun.yaml")
     for file in theirs:
         file.parent.mkdir(exist_ok=True)
         file.write_text("mine")
     train("steps=2", out=out)
     with pytest.raises(InputError, match=r"multirun\.yaml was not written by torchtd"):
-        train("algo=td,tdc steps=1 -m", out=tmp_path / "sweep")
+        train("algo=td,tdc steps=1 -m", out=tmp_path / "multirun")
     assert [file.read_text() for file in theirs] == ["mine"] * 3
     assert len(list(out.glob("tensorboard/run/events*"))) == 1
 
@@ -146,7 +146,7 @@ def test_a_second_signal_does_not_lose_the_requeue(train, monkeypatch, tmp_path,
     assert Result(tmp_path / "hosted").summary["status"] == "interrupted"
 
 
-def test_a_sweep_by_hydras_mode_honours_out_and_its_seeds_are_rows_apart(train):
+def test_a_multirun_by_hydras_mode_honours_out_and_its_seeds_are_rows_apart(train):
     out = train("hydra.mode=MULTIRUN seed=0,5 steps=1").path
     boards = [EventAccumulator(str(out / f"seed={seed}/tensorboard/run")) for seed in (0, 5)]
     contents = [board.Reload().PluginTagToContent("hparams") for board in boards]

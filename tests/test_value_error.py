@@ -1,4 +1,4 @@
-"""Values against rollouts: `rmsve` without a model, and `overestimation` in control."""
+"""Values against playouts: `rmsve` without a model, and `overestimation` in control."""
 
 import itertools
 
@@ -12,8 +12,8 @@ from torchtd.envs.task import FiniteTask, Spaces, Task
 from torchtd.errors import InputError
 from torchtd.exact import MDP, Chain, Outcomes
 from torchtd.features import Lookup
-from torchtd.meters import gym_rollouts, rollouts, value_error
-from torchtd.meters.rollouts import Clock, TaskRollouts
+from torchtd.meters import gym_playouts, playouts, value_error
+from torchtd.meters.playouts import Clock, TaskPlayouts
 
 LIKE = torch.zeros((), dtype=torch.float64)
 
@@ -28,7 +28,7 @@ def exact_error(chain, values):
 
 
 def rolled_out(mdp, seed=0):
-    player = TaskRollouts(FiniteTask(mdp, LIKE), LIKE, Clock(60))
+    player = TaskPlayouts(FiniteTask(mdp, LIKE), LIKE, Clock(60))
     player.generator.manual_seed(seed)
     b, pi = (Lookup(torch.tensor(p)) for p in (mdp.behavior, mdp.target))
     return player.test_set(lambda x, *_: b(x), lambda x, *_: pi(x), mdp.gamma, None)
@@ -40,8 +40,8 @@ def measured(test, values):
 
 
 @pytest.mark.parametrize("mdp", [random_mdp(gamma=0.7, states=9), random_walk()])
-def test_rollouts_give_the_exact_error_with_their_own_noise_taken_out(mdp, monkeypatch):
-    monkeypatch.setattr(rollouts, "LONGEST_VISIT", 150)
+def test_playouts_give_the_exact_error_with_their_own_noise_taken_out(mdp, monkeypatch):
+    monkeypatch.setattr(playouts, "LONGEST_VISIT", 150)
     chain, test = Chain(mdp), rolled_out(mdp)
     for values in (0 * chain.values, np.random.default_rng(0).normal(size=mdp.num_states)):
         error, stderr = measured(test, values)
@@ -51,14 +51,14 @@ def test_rollouts_give_the_exact_error_with_their_own_noise_taken_out(mdp, monke
 
 
 def test_the_standard_error_is_the_spread_between_test_sets(monkeypatch):
-    monkeypatch.setattr(rollouts, "STATES", 128)
+    monkeypatch.setattr(playouts, "STATES", 128)
     mdp = random_walk(gamma=0.6)
     errors, stated = np.transpose([measured(rolled_out(mdp, i), np.ones(5)) for i in range(25)])
     assert errors.std() == pytest.approx(stated.mean(), rel=0.35)
 
 
 def test_gymnasiums_copies_give_the_exact_error(population, monkeypatch):
-    monkeypatch.setattr(gym_rollouts, "_STEPS_A_SECOND", 400)
+    monkeypatch.setattr(gym_playouts, "_STEPS_A_SECOND", 400)
     setting = population("algo=td env=gym env.id=FrozenLake-v1 env.gamma=0.9 steps=1").setting
     rows = [
         (state, action, prob, None if ends else after, reward)
@@ -93,7 +93,7 @@ gym.register("NeverTheSame-v0", NeverTheSame)
 
 
 def test_an_environment_that_cannot_be_copied_gives_held_out_returns(train, caplog, monkeypatch):
-    monkeypatch.setattr(rollouts, "STATES", 300)
+    monkeypatch.setattr(playouts, "STATES", 300)
     words = "algo=td env=gym env.id=NeverTheSame-v0 env.gamma=1 net=linear steps=1"
     first = train(words).metrics["rmsve"][0, 0, 0]
     assert first == pytest.approx(np.sqrt((1 + 4 + 9) / 3), rel=0.05)
@@ -149,12 +149,12 @@ def test_each_setting_is_judged_on_its_own_problem(train):
     ("words", "reason"),
     [
         ("env=mountain_car", "do not end within 20 steps"),
-        ("env=cartpole eval.rollout_seconds=1e-9", "take longer than eval.rollout_seconds"),
+        ("env=cartpole eval.playout_seconds=1e-9", "take longer than eval.playout_seconds"),
     ],
 )
 def test_without_true_values_it_says_why(train, caplog, monkeypatch, words, reason):
-    for name in ("LONGEST_VISIT", "LONGEST_ROLLOUT"):
-        monkeypatch.setattr(rollouts, name, 20)
+    for name in ("LONGEST_VISIT", "LONGEST_PLAYOUT"):
+        monkeypatch.setattr(playouts, name, 20)
     assert "rmsve" not in train(f"algo=td {words} steps=1").metrics
     assert reason in caplog.text
     with pytest.raises(InputError, match=reason):

@@ -1,15 +1,13 @@
 """Training and checking from Python."""
 
-import signal
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
 from torchtd import checker
 from torchtd.building.arguments import config_of
-from torchtd.errors import Interrupted
 from torchtd.experiment.job import train
-from torchtd.experiment.process import borrowed
+from torchtd.experiment.process import as_keyboard_interrupt, borrowed
 from torchtd.studies.stored import Result
 
 type Choice = str | Mapping[str, Any] | object
@@ -59,15 +57,8 @@ def run(**arguments: Unpack[Arguments]) -> Result:
         InputError: names what is wrong with the arguments, or with a part.
         KeyboardInterrupt: after the work so far has been saved. The message names the folder.
     """
-    try:
-        with borrowed():
-            return Result(train(config_of(arguments)).path)
-    except Interrupted as stop:
-        for number in set(stop.signals) - {signal.SIGINT}:
-            signal.raise_signal(number)  # It does now what it would have done without us.
-        raise KeyboardInterrupt(
-            f"Stopped, and saved. To continue, repeat the call with out={stop.out!r}"
-        ) from None
+    with borrowed(), as_keyboard_interrupt():
+        return Result(train(config_of(arguments)).path)
 
 
 def check(part: object = None, /, **arguments: Unpack[Arguments]) -> None:

@@ -107,13 +107,13 @@ class _Trial:
     def shapes(self) -> None:
         with self._runs(self.settings) as runs:
             runs.measure(Point())
-            state, given = (
+            state, context = (
                 tree_map(torch.clone, runs.runs.read()),
-                tree_map(torch.clone, runs.given),
+                tree_map(torch.clone, runs.context),
             )
-            self.flat = [*leaves(state), *leaves(given)]
+            self.flat = [*leaves(state), *leaves(context)]
             self.step = BlockStep(
-                runs.program, state, given, [0] * len(self.flat), runs.runs.tables
+                runs.program, state, context, [0] * len(self.flat), runs.runs.tables
             )
             runs.advance(self.half, _UPDATES)
             torch.save(runs.snapshot(), saved := io.BytesIO())
@@ -192,7 +192,7 @@ class _Trial:
         """The main method of each part that is a user's own."""
         places = []
         for group in GROUPS:
-            part = choices.chosen(group, getattr(self.settings[0], group))
+            part = choices.part_of(group, getattr(self.settings[0], group))
             code = code_of(part.maker)
             method = next(
                 (getattr(code, x) for x in ("surrogate", "step", "forward") if hasattr(code, x)),

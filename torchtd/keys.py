@@ -43,12 +43,16 @@ class Number:
             and (value == int(value) or not self.whole)
         ):
             return int(value) if self.whole else float(value)
+        raise InputError(f"{key} must be {self}, but is {value!r}.")
+
+    def __str__(self) -> str:
+        above, below = "low" in self.open, "high" in self.open
         words = ["a whole number" if self.whole else "a number"]
         if self.low > -math.inf:
             words.append(f"{'above' if above else 'at least'} {self.low:,}")
         if self.high < math.inf:
             words.append(f"{'below' if below else 'at most'} {self.high:,}")
-        raise InputError(f"{key} must be {', '.join(words)}, but is {value!r}.")
+        return ", ".join(words)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ rule's `value`. All the others are its keys.
 """
 
 import inspect
+import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -52,6 +53,15 @@ class Part:
     @property
     def takes_any_key(self) -> bool:
         return _passes_on(self._signatures[-1])
+
+    def meaning(self, key: str) -> str:
+        """What a docstring of the part, or of a parent, says of a key under `Args:`."""
+        owners = getattr(self.maker, "__mro__", [self.maker])
+        entry = rf"(?m)^( +){key}(?: \((?:[^()]|\n)*?\))?:\s(.*(?:\n\1 +\S.*)*)"
+        for text in (x.__doc__ or "" for owner in owners for x in (owner, owner.__init__)):
+            if found := re.search(entry, text):
+                return " ".join(found[2].split())
+        return ""
 
     def requires(self, name: str) -> bool:
         own = self._signatures[0]

@@ -9,56 +9,37 @@ from torchtd.cli.shell import exit_on_errors
 from torchtd.errors import InputError, unknown
 from torchtd.tables import FORMATS
 
-_BIASED = (
-    "Note: these scores come from the seeds that chose the settings, which flatters them. "
-    "rerun=true scores the best settings on fresh seeds."
-)
-
 
 def job(folders: list[str], config: dict[str, Any]) -> None:
     from torchtd.keys import flag, names
-    from torchtd.store.files import out_folder
-    from torchtd.studies import grouping, reporting, tabulation
-    from torchtd.studies.aggregates import Scale, aggregates
-    from torchtd.studies.comparison import Comparison
+    from torchtd.studies.report import make_report
     from torchtd.studies.stored import results
 
-    if config["format"] not in FORMATS:
-        raise unknown("format", config["format"], FORMATS)
-    flag("rerun", config["rerun"])
-    problems = grouping.problems(results(*folders), names("by", config["by"]) or ())
-    problems = grouping.renamed(problems, _pairs("rename", config["rename"]))
-    scales = {}
-    for name, ends in _pairs("scale", config["scale"]).items():
-        if name not in problems:
-            raise unknown("problem in scale:", name, problems)
-        try:
-            low, high = map(float, ends.split(","))
-        except ValueError:
-            raise InputError(f"A scale is two numbers, as in '{name} -> 0, 500'.") from None
-        scales[name] = Scale(low, high)
-    comparisons = [
-        Comparison(*each, config["metric"], config["score"]) for each in problems.items()
-    ]
-    tuned = any([c.was_tuned(method) for c in comparisons for method in c.chosen])  # noqa: C419
-    out = out_folder(config["out"], "report")
-    reporting.claim(out, "report")
-    if config["rerun"]:
-        reporting.rerun(comparisons, out)
-    across = aggregates(comparisons, scales)
-    reporting.write_report(comparisons, across, out)
-    as_text, differences = FORMATS[config["format"]], tabulation.differences(comparisons)
-    print(as_text(tabulation.best(comparisons)))
-    if differences[1:] and config["format"] != "csv":
-        print(f"\n{as_text(differences)}")
-    if across and config["format"] != "csv":
-        for table in (tabulation.across_problems, tabulation.scales):
-            print(f"\n{as_text(table(across))}")
-    for note in tabulation.cautions(comparisons):
-        print(note, file=sys.stderr if config["format"] in ("csv", "latex") else sys.stdout)
-    if tuned and not config["rerun"]:
-        print(_BIASED, file=sys.stderr)
-    print(f"Wrote the tables and figures to {out}", file=sys.stderr)
+    if (form := config["format"]) not in FORMATS:
+        raise unknown("format", form, FORMATS)
+    report = make_report(
+        results(*folders),
+        out=config["out"],
+        metric=config["metric"],
+        score=config["score"],
+        by=names("by", config["by"]) or (),
+        rename=_pairs("rename", config["rename"]),
+        scale={name: _ends(name, x) for name, x in _pairs("scale", config["scale"]).items()},
+        rerun=flag("rerun", config["rerun"]),
+    )
+    shown = report.tables()[:1] if form == "csv" else report.tables()
+    print("\n\n".join(map(FORMATS[form], shown)))
+    for note in report.notes():
+        print(note, file=sys.stderr if form in ("csv", "latex") else sys.stdout)
+    print(f"Wrote the tables and figures to {report.path}", file=sys.stderr)
+
+
+def _ends(name: str, text: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, text.split(","))
+    except ValueError:
+        raise InputError(f"A scale is two numbers, as in '{name} -> 0, 500'.") from None
+    return low, high
 
 
 def _pairs(key: str, text: str | None) -> dict[str, str]:
@@ -70,7 +51,7 @@ def _pairs(key: str, text: str | None) -> dict[str, str]:
 
 
 def main(arguments: list[str]) -> None:
-    """A sweep's folders have = in their names, so whatever exists is taken for a folder."""
+    """A multirun's folders have = in their names, so whatever exists is taken for a folder."""
     is_key = {a: a[:1] == "-" or ("=" in a and "/" not in a.partition("=")[0]) for a in arguments}
     keys = [a for a in arguments if is_key[a] and not os.path.isdir(a)]
     folders = [a for a in arguments if a not in keys]

@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> None:
     for word in (word for word in rest if "=" not in word or word.startswith("-")):
         raise InputError(f"After the study's name come only its jobs' keys, as key=value: {word}")
 
-    from torchtd.cli import sweeps
+    from torchtd.cli import multirun
     from torchtd.store.files import expanded, folder_name
     from torchtd.studies.reproduction import reproduce
 
@@ -38,7 +38,7 @@ def main(arguments: list[str]) -> None:
     options_of_hydra = [word for word in rest if word.lstrip("+").startswith("hydra")]
     overrides = [x for x in rest if not x.startswith("out=") and x not in options_of_hydra]
     named = [x.removeprefix("out=") for x in rest if x.startswith("out=") and x != "out="]
-    launch = partial(sweeps.launch, options_of_hydra) if options_of_hydra else None
+    launch = partial(multirun.launch, options_of_hydra) if options_of_hydra else None
     default = Path("runs", folder_name(",".join([Path(name).stem, *overrides])))
     print(reproduce(study, expanded(named[-1]) if named else default, overrides, launch))
 

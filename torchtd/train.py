@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from torchtd.cli.helping import help_text
-from torchtd.cli.hydra_app import is_sweep, run_hydra
+from torchtd.cli.hydra_app import is_multirun, run_hydra
 from torchtd.cli.shell import exit_on_errors
 from torchtd.config.composing import TRAINING, training_overrides, with_given_keys
 from torchtd.config.flat import Config
@@ -26,17 +26,17 @@ def _check(config: Config) -> None:
     check(config)
 
 
-def _job_of_sweep(arguments: list[str], spare: list[str], nested: dict[str, Any]) -> None:
+def _job_of_multirun(arguments: list[str], spare: list[str], nested: dict[str, Any]) -> None:
     from hydra.core.hydra_config import HydraConfig
 
-    from torchtd.cli import sweeps
-    from torchtd.experiment.signals import follow_sweep
+    from torchtd.cli import multirun
+    from torchtd.experiment.signals import follow_multirun
 
     hydra = HydraConfig.get()
     overrides = list(hydra.overrides.task)
     config = with_given_keys(nested, overrides)
-    out = Path(hydra.sweep.dir, sweeps.job_folder(arguments, overrides))
-    follow_sweep()
+    out = Path(hydra.sweep.dir, multirun.job_folder(arguments, overrides))
+    follow_multirun()
     try:
         _train(config | {"out": str(out), "spare": config["spare"] + spare})
     except Interrupted as stop:
@@ -47,11 +47,11 @@ def main(arguments: list[str]) -> None:
     words = training_overrides(x for x in arguments if x != "--check")
     if {"-h", "--help"} & set(arguments):
         print(help_text([word for word in words if "=" in word]))
-    elif is_sweep(words) and "--check" not in arguments:
-        from torchtd.cli import sweeps
+    elif is_multirun(words) and "--check" not in arguments:
+        from torchtd.cli import multirun
 
-        job = partial(_job_of_sweep, arguments, sweeps.spare_keys(words))
-        with sweeps.sweeping(words) as added:
+        job = partial(_job_of_multirun, arguments, multirun.spare_keys(words))
+        with multirun.sharing_a_folder(words) as added:
             run_hydra(TRAINING, added + words, job)
     else:
         work = _check if "--check" in arguments else _train

@@ -38,13 +38,13 @@ class Transition(NamedTuple):
         next_rho: the ratio of A′, for the Sarsa target off-policy.
         next_policy: π(·|S′), `[B, actions]`, for the expected target.
         target_prob: π(A|S), for the tree-backup and ABTD traces.
-        behavior_prob: b(A|S), from which a replay memory renews the ratios.
+        behavior_prob: b(A|S), from which a replay buffer renews the ratios.
         weight: how much each row counts.
         interest: I, for emphasis. 1 if left out.
         first: true on an episode's first step, where traces restart. Needed only if
             episodes can be truncated, since `discount` already shows a termination.
         second: another successor, for the residual gradient.
-        action_mask: which actions S allows, `[B, actions]`. Only a replay memory reads it.
+        action_mask: which actions S allows, `[B, actions]`. Only a replay buffer reads it.
         next_action_mask: which actions S′ allows. The target's policy chooses among these.
         next_outputs: what the network gave for S′ when the agent acted. Only a rollout reads it.
     """

@@ -37,14 +37,14 @@ class Differentiate(Phase):
     Attributes:
         trained: the names of the weights.
         kept: the names of the tensors that the rule changes by itself, such as its buffers.
-        signals: which of δ and the traces the optimizer needs.
+        extras: which of δ and the traces the optimizer needs.
         around: a context for the rule's step.
     """
 
     online: Online
     trained: Sequence[str]
     kept: Sequence[str] = ()
-    signals: Collection[str] = ()
+    extras: Collection[str] = ()
     around: Callable[[Loss], AbstractContextManager[object]] = nullcontext
 
     def __call__(self, update: Update) -> None:
@@ -59,22 +59,22 @@ class Differentiate(Phase):
         weights = rows.gather({name: tensors[name] for name in self.trained})
         gradients, found = torch.func.grad(objective, has_aux=True)(weights)
         update.gradients = tree_map(rows.merge, gradients)
-        update.state["memory"], update.signals = found["memory"], found["signals"]
+        update.state["carried"], update.extras = found["carried"], found["extras"]
         update.kept = {
             name: x.to(tensors[name].dtype).expand_as(tensors[name])
             for name, x in found["kept"].items()
         }
 
     def _loss(self, update: Update) -> tuple[Tensor, Tree]:
-        loss, batch, signals = self.online.loss, update.batch, {}
+        loss, batch, extras = self.online.loss, update.batch, {}
         with self.around(loss):
-            if "td_error" in self.signals:
-                signals["td_error"] = td_error(loss, batch)
-            surrogate, memory, traced = self.online.objective(update.state["memory"], batch)
-        if traced and "traces" in self.signals:
-            signals["traces"] = traced.of_values(batch)  # type: ignore[assignment]
+            if "td_error" in self.extras:
+                extras["td_error"] = td_error(loss, batch)
+            surrogate, carried, eligibility = self.online.objective(update.state["carried"], batch)
+        if eligibility and "traces" in self.extras:
+            extras["traces"] = eligibility.of_values(batch)  # type: ignore[assignment]
         kept = {name: attrgetter(name)(loss).detach() for name in self.kept}
-        return surrogate, {"memory": memory, "signals": signals, "kept": kept}
+        return surrogate, {"carried": carried, "extras": extras, "kept": kept}
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ class Optimize(Phase):
     def __call__(self, update: Update) -> None:
         state = update.state
         old = update.rows.gather({"weights": self._trained(state), "optimizer": state["optimizer"]})
-        step = Step(old["weights"], update.gradients, self.sizes, **update.signals)
+        step = Step(old["weights"], update.gradients, self.sizes, **update.extras)
         weights, remembered = self.optimizer.step(self.make, step, old["optimizer"])
         new = {"weights": weights, "optimizer": remembered}
         for condition in update.conditions:
@@ -185,5 +185,5 @@ class Average(Phase):
     def _averaged(self, state: Tree) -> Tree:
         own = {name: w for name, w in state["weights"].items() if name.startswith("value.")}
         return own | (
-            {"average_reward": state["memory"]["average_reward"]} if self.centering else {}
+            {"average_reward": state["carried"]["average_reward"]} if self.centering else {}
         )

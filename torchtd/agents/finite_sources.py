@@ -18,7 +18,7 @@ from torchtd.trees import Tree, choose
 
 
 class Sampled:
-    """Follows the behaviour policy. A run may bring its own features, as `given["features"]`.
+    """Follows the behaviour policy. A run may bring its own features, as `context["features"]`.
 
     Args:
         second: also draw an independent successor, for the residual gradient.
@@ -46,11 +46,11 @@ class Sampled:
     def start(self, now: Moment, values: Values) -> Tree:
         uniform = now.noise["reset"][0]
         at = self.starts.draw(torch.zeros_like(uniform), uniform)["state"]
-        state = {"at": at, "obs": lookup(now.given.get("features", self.features), at)}
+        state = {"at": at, "obs": lookup(now.context.get("features", self.features), at)}
         return state | ({"first": torch.ones_like(at)} if self.marks_first else {})
 
     def step(self, state: Tree, now: Moment, values: Values) -> tuple[Transition, Tensor, Tree]:
-        features = now.given.get("features", self.features)
+        features = now.context.get("features", self.features)
 
         def draw(purpose: str) -> tuple[Successor, dict[str, Tensor]]:
             drawn = self.outcomes.draw(state["at"], now.noise[purpose][0])
@@ -119,7 +119,7 @@ class Sweep:
         return {}
 
     def step(self, state: Tree, now: Moment, values: Values) -> tuple[Transition, Tensor, Tree]:
-        features = now.given.get("features", self.features)
+        features = now.context.get("features", self.features)
         first, *others = self.successors
         second = others[0] if others else None
         batch = Transition(self.state, *first[:4], weight=self.weight, second=second)

@@ -32,18 +32,18 @@ def program(
     episodes: int,
     draws: int,
 ) -> Program:
-    """Plays the episodes side by side with `given["weights"]`, on streams of their own.
+    """Plays the episodes side by side with `context["weights"]`, on streams of their own.
 
     An episode's `excess` is its first greedy value less its discounted return. While it goes on,
     the present value stands for the rest of that return.
 
     Args:
-        task_of: builds a run's task from `given["hyper"]`.
+        task_of: builds a run's task from `context["hyper"]`.
         draws: those of the task's step.
     """
 
-    def step(state: Tree, given: Tree, noise: dict[str, Tensor]) -> Tree:
-        task, uniform = task_of(given["hyper"]), noise["evaluation"].view(episodes, -1)
+    def step(state: Tree, context: Tree, noise: dict[str, Tensor]) -> Tree:
+        task, uniform = task_of(context["hyper"]), noise["evaluation"].view(episodes, -1)
 
         def move(episode: Tree, action: Tensor, value: Tensor, uniform: Tensor) -> Tree:
             at, reward, terminated = task.step(episode["at"], action, uniform)
@@ -56,12 +56,12 @@ def program(
                 "at": choose(over, episode["at"], at),
                 "total": total,
                 "over": over,
-                "discount": given["gamma"] * discount,
+                "discount": context["gamma"] * discount,
                 "unearned": unearned,
                 "excess": torch.where(over, unearned, before - discount * value),
             }
 
-        q = values(given["weights"], over_runs(task.observe, state["at"]))
+        q = values(context["weights"], over_runs(task.observe, state["at"]))
         playing = {name: x for name, x in state.items() if name != "step"}
         return over_runs(move, playing, sample(greedy(q), uniform[:, 0]), q.amax(1), uniform[:, 1:])
 

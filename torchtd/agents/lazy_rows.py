@@ -115,15 +115,17 @@ class LazyRows(Phase):
 def _tables(state: Tree) -> Tree:
     """The quantities that each row has. All but the weight are *origins* of later changes."""
     tables = {"weight": state["weights"][_WEIGHT]}
-    if "traces" in state["memory"]:
-        tables["trace"] = state["memory"]["traces"]["value"]["z"][_WEIGHT]
+    if "traces" in state["carried"]:
+        tables["trace"] = state["carried"]["traces"]["value"]["z"][_WEIGHT]
     return tables | ({"pending": state["pending"][_WEIGHT]} if "pending" in state else {})
 
 
 def _with_tables(state: Tree, tables: Tree) -> Tree:
     state = state | {"weights": {_WEIGHT: tables["weight"]}}
     if "trace" in tables:
-        state["memory"] = state["memory"] | {"traces": {"value": {"z": {_WEIGHT: tables["trace"]}}}}
+        state["carried"] = state["carried"] | {
+            "traces": {"value": {"z": {_WEIGHT: tables["trace"]}}}
+        }
     return state | ({"pending": {_WEIGHT: tables["pending"]}} if "pending" in tables else {})
 
 

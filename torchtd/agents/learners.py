@@ -45,7 +45,7 @@ class Update:
         rows: which weights it touches.
         gradients: of those weights.
         kept: the next values of the tensors that the rule keeps for itself.
-        signals: δ and the traces, if the optimizer needs them.
+        extras: δ and the traces, if the optimizer needs them.
         conditions: the weights move only if all of these hold.
     """
 
@@ -56,13 +56,13 @@ class Update:
     rows: AllRows = field(default_factory=AllRows)
     gradients: Tree = field(default_factory=dict)
     kept: Tree = field(default_factory=dict)
-    signals: Tree = field(default_factory=dict)
+    extras: Tree = field(default_factory=dict)
     conditions: list[Tensor] = field(default_factory=list)
 
     @property
     def tensors(self) -> Tree:
         """All the loss's, by name."""
-        return self.state["weights"] | self.now.given["fixed"]
+        return self.state["weights"] | self.now.context["fixed"]
 
     @property
     def num_envs(self) -> int:
@@ -105,7 +105,7 @@ class Outputs:
     encode: Callable[[Tensor], Tensor]
 
     def __call__(self, weights: Tree, now: Moment, obs: Tensor) -> Tensor:
-        tensors = weights | now.given["fixed"]
+        tensors = weights | now.context["fixed"]
         return call_with(self.loss, tensors, evaluated, self.loss.value, self.encode(obs))
 
 
@@ -154,16 +154,16 @@ class LeastSquaresLearner:
         return {}
 
     def start(self, weights: Tree, example: Transition) -> Tree:
-        memory = self.online.initial_state(example)
-        memory.pop("traces", None)
-        return {"weights": {}, "sums": self.lstd.initial_state(example), "memory": memory}
+        carried = self.online.initial_state(example)
+        carried.pop("traces", None)
+        return {"weights": {}, "sums": self.lstd.initial_state(example), "carried": carried}
 
     def values(self, state: Tree, now: Moment, obs: Tensor) -> Tensor:
         return obs.new_zeros(len(obs), 1)  # A fixed policy never reads them.
 
     def update(self, state: Tree, batch: Transition, ended: Tensor, now: Moment) -> Tree:
-        batch, memory = self.online.weigh(state["memory"], batch.map_obs(lambda x: x.flatten(1)))
-        return {"weights": {}, "sums": self.lstd.advance(state["sums"], batch), "memory": memory}
+        batch, carried = self.online.weigh(state["carried"], batch.map_obs(lambda x: x.flatten(1)))
+        return {"weights": {}, "sums": self.lstd.advance(state["sums"], batch), "carried": carried}
 
     def estimate(self, read: Read) -> Tree:
         return {"value.weight": self.lstd.solve(read("sums")).unsqueeze(-2)}

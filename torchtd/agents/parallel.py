@@ -44,9 +44,9 @@ class Parallel:
     def _each(self, function: Callable[[Tree, Moment], Tree], state: Tree, now: Moment) -> Tree:
         purposes = [purpose for purpose, count in self.source.draws.items() if count]
         noise = {purpose: now.noise[purpose].reshape(self.count, -1) for purpose in purposes}
-        reports = {name: now.given[name] for name in External.reports if name in now.given}
+        reports = {name: now.context[name] for name in External.reports if name in now.context}
 
         def one(state: Tree, noise: Tree, reports: Tree) -> Tree:
-            return function(state, Moment(now.step, now.given | reports, noise))
+            return function(state, Moment(now.step, now.context | reports, noise))
 
         return over_runs(one, state, noise, reports)

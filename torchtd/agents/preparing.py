@@ -61,11 +61,11 @@ class Weigh(Phase):
     online: Online
 
     def start(self, state: Tree, example: Transition) -> Tree:
-        return {"memory": self.online.initial_state(example)}
+        return {"carried": self.online.initial_state(example)}
 
     def __call__(self, update: Update) -> None:
-        update.batch, update.state["memory"] = self.online.weigh(
-            update.state["memory"], update.batch
+        update.batch, update.state["carried"] = self.online.weigh(
+            update.state["carried"], update.batch
         )
 
 
@@ -76,8 +76,8 @@ class InOrder(Phase):
     online: Online
 
     def __call__(self, update: Update) -> None:
-        update.batch, update.state["memory"] = self.online.gather(
-            update.state["memory"], update.batch
+        update.batch, update.state["carried"] = self.online.gather(
+            update.state["carried"], update.batch
         )
 
 
@@ -101,10 +101,10 @@ class Replayed(Phase):
         return {"replay": self.replay.batch_size}
 
     def start(self, state: Tree, example: Transition) -> Tree:
-        memory = {name: x for name, x in state["memory"].items() if name != "window"}
+        carried = {name: x for name, x in state["carried"].items() if name != "window"}
         return {
-            "memory": memory,
-            "replay": self.replay.initial_state(self.online.weigh(memory, example)[0]),
+            "carried": carried,
+            "replay": self.replay.initial_state(self.online.weigh(carried, example)[0]),
         }
 
     def __call__(self, update: Update) -> None:
@@ -134,5 +134,5 @@ class Fold(Phase):
 
     def __call__(self, update: Update) -> None:
         online, state = self.online, update.state
-        folded = call_with(online.loss, update.tensors, online.fold, state["memory"], update.batch)
-        update.batch, state["memory"] = folded
+        folded = call_with(online.loss, update.tensors, online.fold, state["carried"], update.batch)
+        update.batch, state["carried"] = folded

@@ -1,4 +1,4 @@
-"""A replay memory that holds each observation once."""
+"""A replay buffer that holds each observation once."""
 
 from dataclasses import dataclass
 

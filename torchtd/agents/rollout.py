@@ -139,7 +139,7 @@ class Minibatch(Phase):
     def __call__(self, update: Update) -> None:
         table, now = update.state["rollout"], update.now
         size = len(table["reward"]) // self.count
-        rows = shuffled(now.given["seed"], now.step, self.count, size)
+        rows = shuffled(now.context["seed"], now.step, self.count, size)
         update.batch = self.rollout.batch(table, rows, self.length)
 
 

@@ -40,10 +40,10 @@ _SEARCHES = (16, 64, 256)
 
 
 def training_scenes(assemble: Assemble, program: Program, stage: Stage) -> Iterator[str]:
-    state, given, hyper = stage.state, stage.given, stage.given["hyper"]
+    state, context, hyper = stage.state, stage.context, stage.context["hyper"]
     refresh = _randomise(stage)
-    if "until" in given:
-        given["until"].fill_(MAX_COUNTER)
+    if "until" in context:
+        context["until"].fill_(MAX_COUNTER)
     refresh()
     yield "at the first steps"
     refresh()
@@ -58,11 +58,11 @@ def training_scenes(assemble: Assemble, program: Program, stage: Stage) -> Itera
         _put(ending, stage)
         _report_end(stage, terminated=True)
         yield "at the end of an episode"
-    if ending and "until" in given:
+    if ending and "until" in context:
         _put(ending, stage)
-        given["until"].copy_(state["episodes"] + 1)
+        context["until"].copy_(state["episodes"] + 1)
         yield "at the end of the last episode"
-        given["until"].fill_(MAX_COUNTER)
+        context["until"].fill_(MAX_COUNTER)
     # A late step, at which any time limit falls due, and any copy to a target network.
     refresh()
     _report_end(stage, terminated=False)
@@ -90,7 +90,7 @@ def learning_scenes(stage: Stage) -> Iterator[str]:
 def _randomise(stage: Stage) -> Callable[[], None]:
     """Draw hyperparameters. The function that is returned draws weights."""
     learner = stage.state["learner"]
-    for name, x in stage.given["hyper"].items():
+    for name, x in stage.context["hyper"].items():
         if name in trainer_keys():
             x.copy_(_SCALES.get(name, 1) * stage.uniform(x, 0.3, 0.7))
         else:  # Only its part knows which values are valid, so it stays near the one that it has.
@@ -110,7 +110,7 @@ def _randomise(stage: Stage) -> Callable[[], None]:
 
 def _idle(stage: Stage, steps: int) -> None:
     """Take steps that fill replay and traces, but leave the weights, which so cannot diverge."""
-    lr = stage.given["hyper"].get(_STEP_SIZE, torch.zeros(()))
+    lr = stage.context["hyper"].get(_STEP_SIZE, torch.zeros(()))
     usual = lr.clone()
     lr.zero_()
     stage.advance(steps)
@@ -119,10 +119,10 @@ def _idle(stage: Stage, steps: int) -> None:
 
 def _invent_outcome(stage: Stage) -> None:
     """Stand in for an `External` world, which takes no steps during the check."""
-    if "signals" in stage.given:
-        signals, observations = stage.given["signals"], stage.given["observations"]
-        signals.zero_()
-        signals[..., 0] = stage.uniform(signals[..., 0], -1, 1)
+    if "outcome" in stage.context:
+        outcome, observations = stage.context["outcome"], stage.context["observations"]
+        outcome.zero_()
+        outcome[..., 0] = stage.uniform(outcome[..., 0], -1, 1)
         # Discrete observations count from 0, so a smaller one is as valid.
         shrunk = observations * stage.uniform(observations, 0.4, 1)
         observations.copy_(shrunk if observations.is_floating_point() else shrunk.round())
@@ -130,8 +130,8 @@ def _invent_outcome(stage: Stage) -> None:
 
 def _report_end(stage: Stage, terminated: bool) -> None:
     """Have an `External` world report that its episode terminated, or else was truncated."""
-    if "signals" in stage.given:
-        stage.given["signals"][..., 1 if terminated else 2] = 1
+    if "outcome" in stage.context:
+        stage.context["outcome"][..., 1 if terminated else 2] = 1
 
 
 def _find_rare_steps(assemble: Assemble, program: Program, stage: Stage) -> list[Tree | None]:
@@ -142,14 +142,14 @@ def _find_rare_steps(assemble: Assemble, program: Program, stage: Stage) -> list
     def present() -> Tree:
         return tree_map(lambda x: x[0].clone(), path)
 
-    if "signals" in stage.given:  # An external world's outcomes are invented, rewards and all.
+    if "outcome" in stage.context:  # An external world's outcomes are invented, rewards and all.
         return [None, present()]
     learned = tree_map(itemgetter(0), stage.state["learner"])
-    given = tree_map(itemgetter(0), stage.given)
+    context = tree_map(itemgetter(0), stage.context)
 
     def events(before: Tree, noise: Tree) -> tuple[Tensor, Tensor]:
-        now = Moment(before["step"], given, noise)
-        source, learner = assemble(given["hyper"], now.step)
+        now = Moment(before["step"], context, noise)
+        source, learner = assemble(context["hyper"], now.step)
         batch, ended, _ = source.step(before["source"], now, partial(learner.values, learned, now))
         return batch.reward.any(), ended.any()
 
@@ -160,7 +160,7 @@ def _find_rare_steps(assemble: Assemble, program: Program, stage: Stage) -> list
             passed.append(present())
             _idle(stage, 1)
         stretch = tree_map(lambda *parts: torch.stack(parts), *passed)
-        noise = program.noise(given["seed"], stretch["step"])
+        noise = program.noise(context["seed"], stretch["step"])
         for i, happens in enumerate(torch.func.vmap(events, (0, 1))(stretch, noise)):
             if happens.any():
                 found[i] = passed[int(happens.nonzero()[0])]

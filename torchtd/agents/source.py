@@ -16,7 +16,7 @@ class Moment(NamedTuple):
     """What one step of one run knows besides its state."""
 
     step: Tensor
-    given: Tree
+    context: Tree
     noise: dict[str, Tensor]
 
 

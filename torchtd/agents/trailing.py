@@ -56,8 +56,8 @@ class ShiftHeads(CopyTarget):
     def reading(self, weights: Tree, obs: Tensor, state: Tree, now: Moment) -> tuple[Tree, Tensor]:
         like = weights["value.heads.weight"]
         heads = torch.arange(self.count, dtype=torch.float32, device=like.device)
-        chosen = heads == (now.noise["head"] * self.count).floor()
-        return weights | {"value.chosen": chosen.to(like.dtype)}, obs
+        acting = heads == (now.noise["head"] * self.count).floor()
+        return weights | {"value.acting": acting.to(like.dtype)}, obs
 
     def __call__(self, update: Update) -> None:
         super().__call__(update)

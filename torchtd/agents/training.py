@@ -16,7 +16,7 @@ from torchtd.trees import Tree
 def start(assemble: Assemble, weights: Tree, now: Moment, count_episodes: bool) -> Tree:
     """A run's first state. `now` should have a step of −1, so that its draws are used once."""
     now = now._replace(step=torch.zeros_like(now.step))
-    source, learner = assemble(now.given["hyper"], now.step)
+    source, learner = assemble(now.context["hyper"], now.step)
     values = partial(learner.values, {"weights": weights}, now)
     state: Tree = {"step": now.step, "source": source.start(now, values)}
     example = source.step(state["source"], now, values)[0]
@@ -27,11 +27,11 @@ def start(assemble: Assemble, weights: Tree, now: Moment, count_episodes: bool) 
 
 
 def program(assemble: Assemble, draws: dict[str, int], by_episodes: bool) -> Program:
-    """With `by_episodes`, each run waits once it has finished `given["until"]` episodes."""
+    """With `by_episodes`, each run waits once it has finished `context["until"]` episodes."""
 
-    def step(state: Tree, given: Tree, noise: dict[str, Tensor]) -> Tree:
-        now = Moment(state["step"], given, noise)
-        source, learner = assemble(given["hyper"], now.step)
+    def step(state: Tree, context: Tree, noise: dict[str, Tensor]) -> Tree:
+        now = Moment(state["step"], context, noise)
+        source, learner = assemble(context["hyper"], now.step)
         values = partial(learner.values, state["learner"], now)
         batch, ended, experience = source.step(state["source"], now, values)
         learned = learner.update(state["learner"], batch, ended, now)
@@ -40,8 +40,8 @@ def program(assemble: Assemble, draws: dict[str, int], by_episodes: bool) -> Pro
             new["episodes"] = state["episodes"] + (ended.sum().int() if ended.dim() else ended)
         return new
 
-    def running(state: Tree, given: Tree) -> Tensor:
-        unfinished: Tensor = state["episodes"] < given["until"]
+    def running(state: Tree, context: Tree) -> Tensor:
+        unfinished: Tensor = state["episodes"] < context["until"]
         return unfinished
 
     plain = Program(step, draws, running if by_episodes else None)
@@ -51,10 +51,10 @@ def program(assemble: Assemble, draws: dict[str, int], by_episodes: bool) -> Pro
 def learning_pause(assemble: Assemble, rollout: int, updates: int) -> Pause:
     """The updates that follow each rollout. Their step size is that of its first step."""
 
-    def step(state: Tree, given: Tree, noise: dict[str, Tensor]) -> Tree:
-        learner = assemble(given["hyper"], state["step"] - rollout)[1]
+    def step(state: Tree, context: Tree, noise: dict[str, Tensor]) -> Tree:
+        learner = assemble(context["hyper"], state["step"] - rollout)[1]
         assert isinstance(learner, RolloutLearner)
-        now = Moment(state["updates"], given, noise)
+        now = Moment(state["updates"], context, noise)
         return state | {"learner": learner.learn(state["learner"], now)}
 
     return Pause(rollout, Program(step, {}, scenes=learning_scenes, clock="updates"), updates)

@@ -75,12 +75,12 @@ class Simulated:
 
 
 class External:
-    """An environment that is stepped between the engine's steps, and reports through `given`:
+    """An environment that is stepped between the engine's steps, and reports through `context`:
     `observations` holds the one reached and the one to act on, `action_masks` their masks if
-    it has any, and `signals` the reward, terminated and truncated."""
+    it has any, and `outcome` the reward, terminated and truncated."""
 
     truncates = True
-    reports = ("observations", "action_masks", "signals")
+    reports = ("observations", "action_masks", "outcome")
 
     @property
     def draws(self) -> dict[str, int]:
@@ -90,11 +90,11 @@ class External:
         return self._sights(now)[1], {}
 
     def step(self, state: Tree, action: Tensor, now: Moment) -> tuple[Outcome, Tree]:
-        reward, terminated, truncated = now.given["signals"]
+        reward, terminated, truncated = now.context["outcome"]
         ended = terminated + truncated > 0
         return Outcome(reward, terminated > 0, ended, *self._sights(now)), state
 
     def _sights(self, now: Moment) -> list[Sight]:
-        names = [name for name in ("observations", "action_masks") if name in now.given]
-        copies = [now.given[name].clone() for name in names]  # The next step overwrites them.
+        names = [name for name in ("observations", "action_masks") if name in now.context]
+        copies = [now.context[name].clone() for name in names]  # The next step overwrites them.
         return [Sight(*parts) for parts in zip(*copies, strict=True)]

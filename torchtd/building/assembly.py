@@ -18,7 +18,7 @@ from torchtd.building.experience import Experience
 from torchtd.building.representation import Representation
 from torchtd.building.rules import Rule, takes_indices
 from torchtd.building.suitability import check_suitable, refusal
-from torchtd.building.weighting import make_emphasis, make_memory, make_trace
+from torchtd.building.weighting import make_emphasis, make_trace, online_options
 from torchtd.config.schema import Facts, Run, Setting, has_effect, is_tensor, trainer_keys
 from torchtd.functional import Scalar
 from torchtd.nets.by_state import ByState
@@ -55,7 +55,7 @@ class Assembly:
             for name, x in self.networks.items()
         }
         self.facts = facts(setting, self.rule)
-        self.traced = bool(setting.algo.lam) and not (
+        self.has_traces = bool(setting.algo.lam) and not (
             self.rule.keeps_own_traces or setting.algo.rollout
         )
         if not self.rule.solver:
@@ -96,22 +96,22 @@ class Assembly:
         }
 
     def _choose_optimizer(self) -> None:
-        loss, part = self.rule.example(), choices.chosen("optim", self.setting.optim)
+        loss, part = self.rule.example(), choices.part_of("optim", self.setting.optim)
         groups = [names for names, _ in optimizers.step_sizes(loss, 1, 1, self.rehearsal.trained)]
         weights = dict(loss.named_parameters())
         example = {name: weights[name] for names in groups for name in names}
         with blaming(f"Cannot use {part.name}"):
             self.optimizer = PureOptimizer(optimizers.constructor(self.setting), groups, example)
         algo = self.setting.algo
-        if "traces" in self.optimizer.signals:
-            self.traced = True
+        if "traces" in self.optimizer.extras:
+            self.has_traces = True
             if (
                 algo.replay
                 or algo.rollout
                 or algo.n > 1
                 or algo.episodic
                 or self.setting.expected
-                or not loss.traced
+                or not loss.traces_of
             ):
                 raise refusal(
                     self.setting,
@@ -125,14 +125,14 @@ class Assembly:
             and not (self.rehearsal.trained or self.rehearsal.kept)
             and not (algo.average or algo.has_target_network or algo.ridge or self.rehearsal.second)
         )
-        spreads = bool((algo.lam and not algo.rollout) or self.traced or algo.episodic)
+        spreads = bool((algo.lam and not algo.rollout) or self.has_traces or algo.episodic)
         self.sparse = only_active and not spreads
         self.disjoint = only_active and (
             getattr(self.encoder, "disjoint", False) or self.encoder.num_active == 1
         )
         self.lazy = (
             self.disjoint
-            and (self.traced or algo.episodic)
+            and (self.has_traces or algo.episodic)
             and len(example) == 1
             and loss.stands_by("semi_gradient")
             and loss.semi_gradient
@@ -158,7 +158,7 @@ class Assembly:
             if used and not fixed and (setting[name] or name not in switches):
                 yield name
         for group, keys in (("algo", setting.algo), ("env", setting.env), ("optim", setting.optim)):
-            part = choices.chosen(group, keys)
+            part = choices.part_of(group, keys)
             for name, key in part.keys.items() if group != "env" or self.problem.task else ():
                 value = keys.options.get(name)
                 if (
@@ -173,9 +173,9 @@ class Assembly:
                     yield f"{group}.{name}"
 
     def online(self, run: Run, policy: Policy | None, lr: Scalar) -> losses.Online:
-        setting, parts = self.setting, dict(self.experience.sweep_memory)
+        setting, parts = self.setting, dict(self.experience.sweep_options)
         if not setting.expected:
-            parts = make_memory(setting, run, self.problem, self.traced)
+            parts = online_options(setting, run, self.problem, self.has_traces)
         if setting.algo.learns_average_reward:
             may_end = setting.algo.centering and self.problem.gym  # Other problems say if they do.
             gamma = self.problem.gamma if may_end else None
@@ -233,7 +233,7 @@ class Assembly:
         if self.sparse:
             yield descending.SelectRows(not online.loss.semi_gradient, self.disjoint)
         yield descending.Differentiate(
-            online, trained, list(own.kept), optimizer.signals, own.unpacked
+            online, trained, list(own.kept), optimizer.extras, own.unpacked
         )
         if setting.algo.ridge:
             yield descending.Ridge(run.algo.ridge)
@@ -264,7 +264,7 @@ def facts(setting: Setting, rule: Rule) -> Facts:
         finite=bool(problem.mdp),
         aux=rule.has_aux,
         optimizes=not rule.solver,
-        bounded="low" in choices.chosen("features", setting.features).parameters,
+        bounded="low" in choices.part_of("features", setting.features).parameters,
     )
 
 

@@ -33,7 +33,7 @@ def rules() -> dict[str, Any]:
     return named_rules() | {x.rule_name: x for x in Solver.__subclasses__()}
 
 
-def chosen(group: str, keys: Group) -> Part:
+def part_of(group: str, keys: Group) -> Part:
     return part(group, keys.part, keys.name)
 
 

@@ -37,14 +37,14 @@ class Experience:
         numbered: whether expected updates name states by their numbers.
 
     Attributes:
-        sweep_memory: under expected updates, the arguments of `Online`.
+        sweep_options: under expected updates, the arguments of `Online`.
     """
 
     def __init__(self, setting: Setting, rule: Rule, like: Tensor, numbered: bool) -> None:
         second, representation = rule.rehearsal.second, rule.representation
         self.setting, self.like, self.second, self.numbered = setting, like, second, numbered
         self.problem, self.encoder = representation.problem, representation.encoder
-        self.sweep_memory: dict[str, Any] = {}
+        self.sweep_options: dict[str, Any] = {}
         self.process: Source | None = None
         problem = self.problem
         if problem.chain and setting.expected:
@@ -76,7 +76,7 @@ class Experience:
         """A task is built anew if any of its keys is a tensor."""
         options = run.env.options
         if self._task and any(isinstance(x, Tensor) for x in options.values()):
-            task = choices.chosen("env", run.env).build(options, gamma=self.problem.gamma)
+            task = choices.part_of("env", run.env).build(options, gamma=self.problem.gamma)
             return Placed(task, self.like)
         return self._task or self._finite
 
@@ -98,18 +98,18 @@ class Experience:
 
     def _sweep(self, chain: Chain) -> Sweep:
         algo, table = self.setting.algo, self.encoder.table
-        traced = bool(algo.lam or algo.n > 1)
+        has_traces = bool(algo.lam or algo.n > 1)
         needed = 64 * sweep_rows(chain, self.second) * (4 if self.numbered else table.shape[1] + 4)
-        require_memory(needed + traced * 48 * len(table) ** 2, "updates=expected")
+        require_memory(needed + has_traces * 48 * len(table) ** 2, "updates=expected")
         rho, cut = outcome_coefficients(self.setting, self.problem, chain)
         weighting = chain.stationary
         if algo.emphasis:
             weighting = chain.emphatic(algo.lam, algo.emphasis_beta, rho, algo.emphasis_steps)
         sweep = Sweep(chain, table, weighting, self.second, self.numbered)
-        if traced:
+        if has_traces:
             kind = make_trace(self.setting, algo.lam, self.problem).cut
             steps = algo.n if algo.n > 1 else None
-            self.sweep_memory = {"trace": sweep.trace(algo.lam, kind, steps, cut)}
+            self.sweep_options = {"trace": sweep.trace(algo.lam, kind, steps, cut)}
         return sweep
 
 

@@ -20,16 +20,16 @@ def linear(representation: Any, initial: float | None = None) -> nn.Module:
     Args:
         initial: every weight's first value, if not 0 or the problem's own.
     """
-    given: Representation = representation
-    encoder, outputs = given.encoder, given.problem.num_outputs
+    built: Representation = representation
+    encoder, outputs = built.encoder, built.problem.num_outputs
     network: nn.Module
-    if given.sparse:
+    if built.sparse:
         network = nets.SparseLinear(encoder.num_features, outputs)
-    elif given.mdp and len(encoder.shape) == 2:
+    elif built.mdp and len(encoder.shape) == 2:
         network = nets.PairLinear(encoder.shape[1])
     else:
         network = nets.Linear(encoder.shape, outputs)
-    own = given.mdp.initial_weights if given.mdp else None
+    own = built.mdp.initial_weights if built.mdp else None
     return _starting_at(own if initial is None else initial, network)
 
 
@@ -46,15 +46,15 @@ def averager(
         bandwidth: of a Gaussian kernel on the features, or 0 for the nearest neighbour.
         initial: every value's first, if not 0 or the problem's own.
     """
-    given: Representation = representation
-    if not (given.mdp and given.problem.chain) or given.problem.features_of:
+    built: Representation = representation
+    if not (built.mdp and built.problem.chain) or built.problem.features_of:
         raise InputError("an averager needs a finite prediction problem with fixed features")
-    table = given.encoder.table
+    table = built.encoder.table
     spaced = np.linspace(0, len(table) - 1, min(anchors, len(table))).round().astype(int)
     network = nets.Averager(table[spaced].unique(dim=0), bandwidth)
-    if initial is None and given.mdp.initial_weights is not None:
+    if initial is None and built.mdp.initial_weights is not None:
         return _starting_at(
-            network.anchors.double().numpy(force=True) @ given.mdp.initial_weights, network
+            network.anchors.double().numpy(force=True) @ built.mdp.initial_weights, network
         )
     return _starting_at(initial, network)
 

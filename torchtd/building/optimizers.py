@@ -13,12 +13,12 @@ from torchtd.optim.stock import Make
 
 def optimizer_kind(setting: Setting) -> str | None:
     """The built-in option that the optimizer is, or derives from."""
-    return choices.kind("optim", choices.chosen("optim", setting.optim).maker)
+    return choices.kind("optim", choices.part_of("optim", setting.optim).maker)
 
 
 def is_sgd(setting: Setting) -> bool:
     """Whether it is torch's SGD itself, and not a subclass that may step in another way."""
-    return choices.chosen("optim", setting.optim).maker is torch.optim.SGD
+    return choices.part_of("optim", setting.optim).maker is torch.optim.SGD
 
 
 def follows_the_gradient(setting: Setting) -> bool:
@@ -33,7 +33,7 @@ def is_plain_sgd(setting: Setting) -> bool:
 
 
 def constructor(run: Keys[Any]) -> Make:
-    part = choices.chosen("optim", run.optim)
+    part = choices.part_of("optim", run.optim)
 
     def make(groups: list[dict[str, Any]], lr: Scalar) -> torch.optim.Optimizer:
         return part.build(run.optim.options, groups, lr=lr, foreach=False)

@@ -82,7 +82,7 @@ class Problem:
 
 def environment(setting: Setting) -> "MDP | Task | GymSource":
     """What the part builds. While `env.gamma` is still to be chosen, it keeps its own."""
-    part = choices.chosen("env", setting.env)
+    part = choices.part_of("env", setting.env)
     gamma: Any = setting.env.gamma
     if "gamma" not in part.parameters:
         gamma = None

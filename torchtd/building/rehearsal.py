@@ -85,10 +85,10 @@ class _Traces:
         return output
 
 
-def rehearse(loss: Loss, representation: Representation, rows: int, traced: bool) -> Rehearsal:
+def rehearse(loss: Loss, representation: Representation, rows: int, has_traces: bool) -> Rehearsal:
     """Changes `loss`."""
     batch, second = _batch(representation, rows, loss.target.action_values), True
-    traces = _Traces() if traced and loss.traced else None
+    traces = _Traces() if has_traces and loss.traces_of else None
     before = {name: (x, _content(x)) for name, (_, x) in _held(loss).items()}
     with blaming(f"A trial step of {type(loss).__name__} failed"):
         with suppress(Exception):

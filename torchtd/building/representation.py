@@ -25,7 +25,7 @@ _SAMPLES_OF_THE_NORM = 16
 
 def network_kind(setting: Setting) -> str | None:
     """The built-in option that the network is, or derives from."""
-    return choices.kind("net", choices.chosen("net", setting.net).maker)
+    return choices.kind("net", choices.part_of("net", setting.net).maker)
 
 
 def is_deep(setting: Setting) -> bool:
@@ -49,7 +49,7 @@ class Representation:
         # Exact errors need a table of the features, and so do a problem's own first weights.
         tabulated = self.mdp and (problem.chain or self.mdp.initial_weights is not None)
         with default_dtype(torch.float64), OwnGenerators(0):
-            encoder = self._encoder(choices.chosen("features", setting.features))
+            encoder = self._encoder(choices.part_of("features", setting.features))
             binary = hasattr(encoder, "num_features") and hasattr(encoder, "num_active")
             self.sparse = binary and self.linear and bool(setting.features.sparse) and not tabulated
             if binary and not self.sparse:
@@ -143,7 +143,7 @@ class Representation:
         return nets.Heads(network, hidden[0].numel(), outputs, count)
 
     def _bare_network(self) -> nn.Module:
-        part, shape = choices.chosen("net", self.setting.net), getattr(self.encoder, "shape", ())
+        part, shape = choices.part_of("net", self.setting.net), getattr(self.encoder, "shape", ())
         sizes = {"obs_shape": tuple(shape), "num_outputs": self.problem.num_outputs}
         options = self.setting.net.options | (sizes if part.takes_any_key else {})
         network = part.build(options, representation=self, **sizes)

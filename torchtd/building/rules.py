@@ -29,7 +29,7 @@ class Rule:
 
     def __init__(self, representation: Representation) -> None:
         self.representation, self.setting = representation, representation.setting
-        self.named = self.part = choices.chosen("algo", self.setting.algo)
+        self.named = self.part = choices.part_of("algo", self.setting.algo)
         self.solver = None
         if choices.is_solver(self.part):
             self.solver = self.part.build(self.setting.algo.options)
@@ -155,7 +155,7 @@ class Rule:
 
 def takes_indices(setting: Setting) -> bool:
     """Whether binary features may reach the rule as the indices of their ones."""
-    part = choices.chosen("algo", setting.algo)
+    part = choices.part_of("algo", setting.algo)
     if (
         choices.is_solver(part)
         or setting.algo.normalize

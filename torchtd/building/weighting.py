@@ -15,10 +15,12 @@ from torchtd.losses import cuts
 from torchtd.transition import Transition
 
 
-def make_memory(setting: Setting, run: Keys[Any], problem: Problem, traced: bool) -> dict[str, Any]:
+def online_options(
+    setting: Setting, run: Keys[Any], problem: Problem, has_traces: bool
+) -> dict[str, Any]:
     """The arguments of `Online` that carry state from one sampled step to the next."""
     algo, parts = setting.algo, dict[str, Any]()
-    if traced:
+    if has_traces:
         parts["trace"] = make_trace(setting, run.algo.lam, problem)
     if algo.n > 1 or algo.replay:
         parts["n_step"] = losses.NStep(algo.n, getattr(cuts, algo.cut))

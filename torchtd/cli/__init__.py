@@ -1,1 +1,1 @@
-"""What the commands share: Hydra, sweeps, help and what is printed."""
+"""What the commands share: Hydra, multiruns, help and what is printed."""

@@ -8,7 +8,6 @@ from torchtd.config.composing import compose_training
 from torchtd.config.files import CONF, GROUPS, options, target_of
 from torchtd.config.flat import Config, is_plain, label
 from torchtd.keys import AUTO, REQUIRED
-from torchtd.parts import Part
 
 _USAGE = f"""\
 Usage: python -m torchtd.train algo=tdc env=baird [key=value ...]
@@ -17,7 +16,7 @@ Usage: python -m torchtd.train algo=tdc env=baird [key=value ...]
   'optim.lr=[0.01,0.1]'          a list for a number makes a grid, trained as one batch
   updates=expected               exact expected updates in place of samples
   out=FOLDER                     the same command and folder resumes, or extends
-  -m algo=td,tdc                 sweeps anything else
+  -m algo=td,tdc                 a multirun: one job for each value, of any key
   algo.rule=package.Class        a rule of your own; each group's `custom` takes the other parts
   algo=tdrc optim=adam --help    lists the keys of the parts that are named
   --check                        checks the parts, in place of training
@@ -54,7 +53,7 @@ def _of_part(config: Config, group: str) -> Iterator[str]:
         shown = label(
             {f"{group}.{name}": value if is_plain(value) else "???" if value is REQUIRED else "…"}
         )
-        yield f"  {shown:<32} {_meaning(part, name)}".rstrip()
+        yield f"  {shown:<32} {part.meaning(name)}".rstrip()
     if not part.keys:
         yield "  It has no keys of its own."
     if own := [f"{group}.{name}" for name in _trainers(group)]:
@@ -68,14 +67,3 @@ def _trainers(group: str) -> list[str]:
 
     parts = (key.partition(".") for key in trainer_keys())
     return [name for prefix, _, name in parts if prefix == group and name != "name"]
-
-
-def _meaning(part: Part, key: str) -> str:
-    """What a docstring of the part, or of a parent, says under `Args:`."""
-    owners = getattr(part.maker, "__mro__", [part.maker])
-    for text in (x.__doc__ or "" for owner in owners for x in (owner, owner.__init__)):
-        if found := re.search(
-            rf"(?m)^( +){key}(?: \((?:[^()]|\n)*?\))?:\s(.*(?:\n\1 +\S.*)*)", text
-        ):
-            return " ".join(found[2].split())
-    return ""

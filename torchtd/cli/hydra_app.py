@@ -23,12 +23,12 @@ _NO_SIDE_EFFECTS = (
 )
 
 
-def is_sweep(arguments: list[str]) -> bool:
+def is_multirun(arguments: list[str]) -> bool:
     return bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & {x.lstrip("+") for x in arguments})
 
 
 def run_hydra(file: Path, arguments: list[str], job: Callable[[Any], None]) -> None:
-    """Compose the config, or each of a sweep's, and call `job` with it as plain data."""
+    """Compose the config, or each of a multirun's, and call `job` with it as plain data."""
     import hydra
     from omegaconf import DictConfig
     from omegaconf.errors import OmegaConfBaseException
@@ -49,11 +49,11 @@ def run_hydra(file: Path, arguments: list[str], job: Callable[[Any], None]) -> N
         try:
             job(plain(config))
         except (InputError, OmegaConfBaseException) as error:
-            if is_sweep(arguments):  # Hydra runs the other jobs, then names the one that failed.
+            if is_multirun(arguments):  # Hydra runs the other jobs, then names the one that failed.
                 raise
             failures.append(error)
 
-    # Sweeps and launchers are offered only to a program whose arguments are in sys.argv.
+    # Multiruns and launchers are offered only to a program whose arguments are in sys.argv.
     argv, sys.argv = sys.argv, [sys.argv[0], *_NO_SIDE_EFFECTS, *overrides, *flags]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Makes Hydra raise its errors and not print them.
     try:
@@ -72,7 +72,7 @@ def run_simple_command(
     file = CONF / "commands" / f"{name}.yaml"
     if {"-h", "--help"} & set(arguments):
         print(re.sub(r"(?m)^# ?", "", file.read_text("utf-8")))
-    elif is_sweep(arguments) or any(re.match(r"\+(?!kwargs\.)", a) for a in arguments):
-        raise InputError(f"torchtd.{name} takes only the keys in its --help, and no sweeps.")
+    elif is_multirun(arguments) or any(re.match(r"\+(?!kwargs\.)", a) for a in arguments):
+        raise InputError(f"torchtd.{name} takes only the keys in its --help, and no -m.")
     else:
         run_hydra(file, quote_paths(arguments, texts), job)

@@ -130,7 +130,9 @@ def explaining_hydra() -> Iterator[None]:
 def _explained(error: Exception) -> InputError:
     message = str(error).strip().splitlines()[0].replace("++", "")
     if message.startswith("Ambiguous value"):
-        return InputError(f"{message}. Write [a,b] for a grid of numbers, or add -m for a sweep.")
+        return InputError(
+            f"{message}. Write [a,b] for a grid of numbers, or add -m for a multirun."
+        )
     key = re.search(r"Could not override '([^']+)'", message)
     if not key:
         override = getattr(error, "override", None)

@@ -177,7 +177,7 @@ class Eval:
     episodes: int = key(Number(0, 10_000, whole=True), _plays, grid=False)
     final_episodes: int | None = key(Number(1, 10**6, whole=True), _plays, grid=False)
     against: Literal["policy", "optimal"] = key(when=lambda x: x.algo.control and x.finite)
-    rollout_seconds: float = key(Number(), lambda x: x.acts and not x.algo.control, grid=False)
+    playout_seconds: float = key(Number(), lambda x: x.acts and not x.algo.control, grid=False)
     max_steps: int | None = key(SIZE, lambda x: x.algo.control, grid=False)
 
 

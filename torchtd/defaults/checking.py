@@ -65,7 +65,7 @@ def without_strays(config: Config, spare: Collection[str], stored: Config) -> Co
     """Refuses a key that the user gave and that no part takes. Any other such key is dropped.
 
     Args:
-        spare: keys that were given for other jobs too, as in a sweep.
+        spare: keys that were given for other jobs too, as in a multirun.
         stored: the config of the run that is being resumed, whose keys all stay.
     """
     keys, strays = known_keys(config), []

@@ -31,27 +31,27 @@ def choose(settings: list[Setting], steps: int, stored: Config | None) -> Config
     if stored and stored["engine"] == "compiled":
         long = True
     usual = {"engine": "compiled" if long else "eager", "workers": available_cores()}
-    chosen = {key: x if config[key] == AUTO else config[key] for key, x in usual.items()}
+    filled = {key: x if config[key] == AUTO else config[key] for key, x in usual.items()}
     if config["device"] == "cuda" and not (gpu := usable_gpu()):
         raise InputError(f"device=cuda, but {gpu.fault}. Use device=cpu.")
     if config["device"] != AUTO:
-        return chosen
-    wanted = stored["device"] == "cuda" if stored else _suits_a_gpu(settings, chosen, runs)
+        return filled
+    wanted = stored["device"] == "cuda" if stored else _suits_a_gpu(settings, filled, runs)
     if not wanted:
-        return chosen | {"device": "cpu"}
+        return filled | {"device": "cpu"}
     if gpu := usable_gpu():
         log.info("Training on the %s. Give device=cpu to keep off it.", gpu.name)
     elif gpu.name or stored:
         log.warning("Training on the CPU, as %s.", gpu.fault)
-    return chosen | {"device": "cuda" if gpu else "cpu"}
+    return filled | {"device": "cuda" if gpu else "cpu"}
 
 
-def _suits_a_gpu(settings: list[Setting], chosen: Config, runs: int) -> bool:
+def _suits_a_gpu(settings: list[Setting], filled: Config, runs: int) -> bool:
     """Only where a step of all the runs takes the CPU milliseconds, far longer than a GPU needs
     to launch its kernels: many networks that learn from batches, with no Python in the loop."""
     first = settings[0]
     deep = network_kind(first) in ("mlp", "conv") and any(
         s.algo.replay or s.algo.rollout for s in settings
     )
-    native = chosen["engine"] == "compiled" and isinstance(environment(first), MDP | Task)
-    return deep and native and runs >= GPU_FROM_RUNS_PER_WORKER * chosen["workers"]
+    native = filled["engine"] == "compiled" and isinstance(environment(first), MDP | Task)
+    return deep and native and runs >= GPU_FROM_RUNS_PER_WORKER * filled["workers"]

@@ -50,7 +50,7 @@ class StepSizes:
         return {"optim.lr": lr, "algo.aux_lr_ratio": ratio}
 
     def _of_the_constructor(self, s: Setting) -> float:
-        part = choices.chosen("optim", s.optim)
+        part = choices.part_of("optim", s.optim)
         own = part.parameters["lr"].default if "lr" in part.parameters else 1
         if not is_number(own) and s["optim.lr"] == AUTO:
             raise InputError(f"{part.name} has no default step size. Give optim.lr.")

@@ -49,14 +49,14 @@ def _entries(setting: Setting) -> Defaults:
     built = environment(setting)
     own = {"env.gamma": built.gamma, "env.time_limit": getattr(built, "time_limit", None)}
     if (
-        "gamma" in (parameters := choices.chosen("env", setting.env).parameters)
+        "gamma" in (parameters := choices.part_of("env", setting.env).parameters)
         and parameters["gamma"].default is None
     ):
         own["env.gamma"] = None
-    of_rule = getattr(choices.chosen("algo", setting.algo).maker, "defaults", ())
+    of_rule = getattr(choices.part_of("algo", setting.algo).maker, "defaults", ())
     entries = [{"set": own}, *document("tuned"), *of_rule, *built.defaults]
     if setting.features.name != AUTO:
-        entries += getattr(choices.chosen("features", setting.features).maker, "defaults", ())
+        entries += getattr(choices.part_of("features", setting.features).maker, "defaults", ())
     return entries
 
 
@@ -69,7 +69,7 @@ def _facts(setting: Setting) -> Config:
         "finite": isinstance(built, MDP),
         "task": isinstance(built, Task) and not spaces.sizes,
         "coordinates": spaces.low.size,
-        "theory": choices.chosen("algo", setting.algo).maker.theory,  # type: ignore[attr-defined]
+        "theory": choices.part_of("algo", setting.algo).maker.theory,  # type: ignore[attr-defined]
         "net": network_kind(setting),
         "deep": is_deep(setting),
         "optim": optimizer_kind(setting),

@@ -49,7 +49,7 @@ def find_mismatch(
 
     def play(draw: int) -> str | None:
         stage = Stage(*step.trees(views), loop, torch.Generator().manual_seed(draw))
-        stage.given["seed"].copy_(stage.uniform(stage.given["seed"], 0, 2**24))
+        stage.context["seed"].copy_(stage.uniform(stage.context["seed"], 0, 2**24))
         try:
             if lead:
                 lead()

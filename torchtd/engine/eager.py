@@ -24,8 +24,8 @@ class EagerLoop:
         if self.batched:
             step = self._alone if len(flat[0]) == 1 else self.step
         while count > 0:
-            state, given = self.step.trees(flat)
-            seeds, first = given["seed"], state[program.clock]
+            state, context = self.step.trees(flat)
+            seeds, first = context["seed"], state[program.clock]
             ahead = max(
                 1, min(count, _DRAWS_AT_ONCE // (len(seeds) * sum([1, *program.draws.values()])))
             )
@@ -48,10 +48,10 @@ class EagerLoop:
         ]
 
     def _one_by_one(self, flat: list[Tensor], noise: Noise) -> list[Tensor | Write]:
-        state, given = self.step.trees(flat)
+        state, context = self.step.trees(flat)
         # A network that draws from torch's generator, as dropout does, gets the run's own stream.
         step = state[self.step.program.clock]
-        halves = (uniforms(given["seed"], step, "torch", 2) * 2**24).long()
+        halves = (uniforms(context["seed"], step, "torch", 2) * 2**24).long()
         results = []
         for run, seed in enumerate((halves[0] << 24 | halves[1]).tolist()):
             with torch.random.fork_rng([flat[0].device] if flat[0].is_cuda else []):

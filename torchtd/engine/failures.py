@@ -38,5 +38,5 @@ def naming_lack_of_memory() -> Iterator[None]:
             raise
         raise InputError(
             f"Out of memory ({headline(error)}). Give a smaller chunk_runs, to hold fewer runs "
-            "at once, or a smaller network or replay memory."
+            "at once, or a smaller network or replay buffer."
         ) from error

@@ -21,7 +21,7 @@ class Program:
 
     Attributes:
         step: `(state, given, noise) -> state` for one run. The engine counts `state["step"]`.
-            `given` holds what differs between runs but not over time, with the `seed`.
+            `context` holds what differs between runs but not over time, with the `seed`.
         draws: how many uniform numbers `noise` holds for each purpose.
         running: `(state, given) -> bool`. A run stands still while this is false.
         checked: whether compiled code checks each index. Users' code needs that.
@@ -43,9 +43,9 @@ class Program:
     def noise(self, seed: Tensor, step: Tensor) -> Noise:
         return {name: uniforms(seed, step, name, n) for name, n in self.draws.items() if n}
 
-    def advance(self, state: Tree, given: Tree, noise: Noise) -> Tree:
-        new = self.step(state, given, noise) | {self.clock: state[self.clock] + 1}
-        return choose(self.running(state, given), new, state) if self.running else new
+    def advance(self, state: Tree, context: Tree, noise: Noise) -> Tree:
+        new = self.step(state, context, noise) | {self.clock: state[self.clock] + 1}
+        return choose(self.running(state, context), new, state) if self.running else new
 
 
 @dataclass(frozen=True)
@@ -63,14 +63,14 @@ class BlockStep:
     """A program on flat lists of tensors, the state's leaves and then the given ones.
 
     Attributes:
-        state, given: one run's trees, for their structure.
+        state, context: one run's trees, for their structure.
         axes: the axis of each tensor along which the runs lie.
         tables: the positions of the leaves that are written in place.
     """
 
     program: Program
     state: Tree
-    given: Tree
+    context: Tree
     axes: list[int]
     tables: list[int]
 
@@ -80,7 +80,7 @@ class BlockStep:
 
     def trees(self, flat: Sequence[Tensor]) -> tuple[Tree, Tree]:
         count = self.num_state
-        return rebuild(self.state, flat[:count]), rebuild(self.given, flat[count:])
+        return rebuild(self.state, flat[:count]), rebuild(self.context, flat[count:])
 
     def one(self, flat: Sequence[Tensor], noise: Noise) -> list[Tensor | Write]:
         """One run's next leaves."""
@@ -89,8 +89,8 @@ class BlockStep:
     def __call__(self, flat: Sequence[Tensor], noise: Noise | None = None) -> list[Tensor | Write]:
         """The next leaves of all the runs."""
         if noise is None:
-            state, given = self.trees(flat)
-            noise = self.program.noise(given["seed"], state[self.program.clock])
+            state, context = self.trees(flat)
+            noise = self.program.noise(context["seed"], state[self.program.clock])
         axes: Any = self.axes
         batched = torch.func.vmap(self.one, (axes, 1), axes[: self.num_state])
         return list(batched(list(flat), noise))

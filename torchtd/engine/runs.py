@@ -61,7 +61,7 @@ class Engine:
 
 
 class Runs:
-    """Runs of one program. `state` and `given` are trees with the runs along the first axis.
+    """Runs of one program. `state` and `context` are trees with the runs along the first axis.
 
     Attributes:
         engine: what is in use, after any fallback. On a CPU it reproduces them bit for bit.
@@ -74,9 +74,9 @@ class Runs:
     _pool: ThreadPoolExecutor
 
     @naming_lack_of_memory()
-    def __init__(self, program: Program, state: Tree, given: Tree, engine: Engine) -> None:
-        trees = {"state": state, "given": given}
-        self.count, flat = len(given["seed"]), leaves(trees)
+    def __init__(self, program: Program, state: Tree, context: Tree, engine: Engine) -> None:
+        trees = {"state": state, "context": context}
+        self.count, flat = len(context["seed"]), leaves(trees)
         self._positions = rebuild(trees, range(len(flat)))
         self.tables = tables = find_tables(program, **tree_map(lambda x: x[0], trees))
         try:
@@ -117,7 +117,7 @@ class Runs:
         return tree_map(gather, self._branch("state", *path))
 
     def reader(self, runs: list[int]) -> Callable[..., Any]:
-        """A function that copies these runs' branch at a path, from `state` or `given` on."""
+        """A function that copies these runs' branch at a path, from `state` or `context` on."""
         size, device = self.engine.block or self.count, self._blocks[0][0].device
         places = {
             block: torch.tensor([run % size for run in own], device=device)
@@ -157,7 +157,7 @@ class Runs:
         tree_map(fill, self._positions["state"], *parts)
 
     def write(self, values: Any, *path: str) -> None:
-        """Replace the branch at `path`, which begins with `state` or `given`."""
+        """Replace the branch at `path`, which begins with `state` or `context`."""
 
         def scatter(i: int, leaf: Tensor) -> None:
             for block, part in zip(self._blocks, self._split(i, leaf), strict=True):
@@ -166,8 +166,8 @@ class Runs:
         tree_map(scatter, self._branch(*path), values)
 
     def feeder(self, name: str, source: Tensor) -> Callable[[], None]:
-        """A function that copies what `source` then holds into `given[name]`, at little cost."""
-        i, parts = self._positions["given"][name], source.split(self.engine.block or self.count)
+        """A function that copies what `source` then holds into `context[name]`, at little cost."""
+        i, parts = self._positions["context"][name], source.split(self.engine.block or self.count)
         pairs = [
             (block[i].movedim(self._step.axes[i], 0)[: len(part)], part)
             for block, part in zip(self._blocks, parts, strict=True)
@@ -275,13 +275,13 @@ class Runs:
 
 
 @naming_lack_of_memory()
-def find_tables(program: Program, state: Tree, given: Tree) -> list[int]:
+def find_tables(program: Program, state: Tree, context: Tree) -> list[int]:
     """Try one step of one run, and see which leaves it writes in place."""
     try:
         with torch.random.fork_rng([]):
-            new = program.advance(state, given, program.noise(given["seed"], state["step"]))
+            new = program.advance(state, context, program.noise(context["seed"], state["step"]))
             if program.pause:
-                program.pause.program.advance(state, given, {})
+                program.pause.program.advance(state, context, {})
     except Exception as error:  # A user's part may raise anything.
         if is_out_of_memory(error):
             raise

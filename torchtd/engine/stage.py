@@ -14,14 +14,14 @@ class Stage:
     """Runs that exist only for the check, and may be changed in any way that leaves them valid.
 
     Attributes:
-        state, given: the loop's own tensors, with the runs along the first axis. Change them
+        state, context: the loop's own tensors, with the runs along the first axis. Change them
             in place.
         advance: takes a number of steps with the compiled loop.
         generator: the source of all the check's random numbers.
     """
 
     state: Tree
-    given: Tree
+    context: Tree
     advance: Callable[[int], object]
     generator: torch.Generator
 
@@ -47,7 +47,7 @@ type Scenes = Callable[[Stage], Iterator[str]]
 
 def shaken_inputs(stage: Stage) -> Iterator[str]:
     """The scenes of a program that has none of its own."""
-    for leaf in leaves(stage.given):
+    for leaf in leaves(stage.context):
         leaf.copy_(stage.shaken(leaf))
     yield "at the start"
     for steps in (1, 4, 16):

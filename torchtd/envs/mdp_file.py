@@ -114,8 +114,8 @@ def _parse(document: Any, gamma: float | None) -> MDP:
         uniform = dict.fromkeys(state["actions"], f"1/{len(state['actions'])}")
         own = state.get("behavior", uniform)
         behavior.append(_shares(own, f"the behaviour policy of state {name}", list(actions)))
-        chosen = state.get("target", own)
-        target.append(_shares(chosen, f"the target policy of state {name}", list(actions)))
+        policy = state.get("target", own)
+        target.append(_shares(policy, f"the target policy of state {name}", list(actions)))
     weights = top.get("initial_weights")
     return MDP.create(
         Outcomes.of(rows).ending_where_absorbed(),

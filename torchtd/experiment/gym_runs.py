@@ -50,7 +50,7 @@ class GymRuns:
         spaces, count = self.problem.spaces, runs * self.num_envs
         self.observations = np.zeros((count, 2, *spaces.low.shape), self.problem.adapter.dtype)
         self.allowed = np.ones((count, 2, spaces.num_actions), np.uint8)
-        self.signals = torch.zeros(count, 3, dtype=self.like.dtype).numpy()
+        self.outcome = torch.zeros(count, 3, dtype=self.like.dtype).numpy()
         return self._inputs()
 
     def open(self, seeds: list[int]) -> Tree:
@@ -87,7 +87,7 @@ class GymRuns:
                 actions = runs.read("source", "choice", "action").flatten().tolist()
                 for i in active:
                     driver = self.drivers[i]
-                    self.observations[i, 0], *self.signals[i] = driver.step(actions[i])
+                    self.observations[i, 0], *self.outcome[i] = driver.step(actions[i])
                     self.allowed[i, 0] = 1 if driver.reached_mask is None else driver.reached_mask
                     self._show(i)
                 for feed in feeds:
@@ -149,7 +149,7 @@ class GymRuns:
 
     def _shared(self) -> Tree:
         """Tensors on the memory that the environments' results are written to."""
-        arrays = {"observations": self.observations, "signals": self.signals}
+        arrays = {"observations": self.observations, "outcome": self.outcome}
         if self.masks:
             arrays["action_masks"] = self.allowed
         return {name: self._by_run(torch.from_numpy(x)) for name, x in arrays.items()}

@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_UNTIL = ("given", "until")
+_UNTIL = ("context", "until")
 
 
 class Population:
@@ -84,14 +84,14 @@ class Population:
             learning = replace(pause.program, checked=self.program.checked, on_cpu=on_cpu)
             self.program = replace(self.program, pause=replace(pause, program=learning))
         self.gym = self._gym_runs() if self.problem.gym else None
-        self.chosen: tuple[list[Setting], range] | None = None
+        self.prepared: tuple[list[Setting], range] | None = None
         self.bytes_per_run = self._try_one_run()
 
     def prepare(self, settings: list[Setting], seeds: range) -> None:
         """Choose the runs to start, and work out what they are measured against."""
-        if self.chosen != (settings, seeds):
+        if self.prepared != (settings, seeds):
             self.meters = make_meters(settings, seeds, self.assembly, self.gym)
-            self.chosen = settings, seeds
+            self.prepared = settings, seeds
 
     def metric_names(self) -> list[str]:
         """Found by measuring one run."""
@@ -122,12 +122,12 @@ class Population:
             )
 
     def start(self, engine: Engine, saved: dict[str, Any] | None) -> None:
-        state, self.given = self._initial(*self.chosen or (self.settings, self.seeds))
-        self.runs = Runs(self.program, state, self.given, replace(engine, planned=self.count))
+        state, self.context = self._initial(*self.prepared or (self.settings, self.seeds))
+        self.runs = Runs(self.program, state, self.context, replace(engine, planned=self.count))
         self.steps, self.until, self.sampler = 0, 0, None
         wanted = self.setting.metrics
         if self.setting.diagnostics.every and (not wanted or DIAGNOSTICS.keys() & {*wanted}):
-            seeds = self.given["seed"].tolist()
+            seeds = self.context["seed"].tolist()
             self.sampler = Sampler(self.setting, self.runs, seeds, self.representation.deep)
         if self.gym:
             self.gym.begin = self._begin_episode
@@ -144,7 +144,7 @@ class Population:
         the `previous` point, it samples some of those steps for the diagnostics."""
         if self.by_episodes and point != self.until:
             self.until = point
-            self.runs.write(torch.full_like(self.given["until"], point), *_UNTIL)
+            self.runs.write(torch.full_like(self.context["until"], point), *_UNTIL)
         together = self.setting.num_envs
         steps = most if self.by_episodes else min(most, (point - self.steps) // together)
         train: Callable[[int], None] = self.runs.advance
@@ -167,13 +167,13 @@ class Population:
                 self.runs.read("learner", "returns", "variance")
             )
         if self.setting.algo.centering:
-            where = "average" if self.setting.algo.average else "memory"
+            where = "average" if self.setting.algo.average else "carried"
             average = self.runs.read("learner", where, "average_reward")
             scale = learned.get("value.reward_scale", 1)
             learned["value.centering_offset"] = scale * average / (1 - self.problem.gamma)
         return {
             name.removeprefix("value."): w.to(self.like.dtype) if w.is_floating_point() else w
-            for name, w in (self.given["fixed"] | learned).items()
+            for name, w in (self.context["fixed"] | learned).items()
             if name.startswith("value.")
         }
 
@@ -227,8 +227,8 @@ class Population:
     def first_run(self) -> tuple[Tree, Tree]:
         """The first run's state and given values, as the program takes them."""
         with blaming("A trial step failed"):
-            state, given = self._initial(self.settings[:1], self.seeds[:1], trial=True)
-        return tree_map(itemgetter(0), state), tree_map(itemgetter(0), given)
+            state, context = self._initial(self.settings[:1], self.seeds[:1], trial=True)
+        return tree_map(itemgetter(0), state), tree_map(itemgetter(0), context)
 
     def close(self) -> None:
         """Let go of the runs."""
@@ -236,9 +236,9 @@ class Population:
             meter.close()
         if runs := vars(self).pop("runs", None):
             runs.close()
-        vars(self).pop("given", None)
+        vars(self).pop("context", None)
         self.sampler = None
-        self.chosen = None
+        self.prepared = None
         if self.gym:
             self.gym.close()
 
@@ -251,9 +251,9 @@ class Population:
 
     def _try_one_run(self) -> int:
         """Show up a faulty network early, and estimate a run's memory."""
-        state, given = self.first_run()
+        state, context = self.first_run()
         self.shapes = tree_map(lambda x: (x.shape, x.dtype), state)
-        tables = find_tables(self.program, state, given)
+        tables = find_tables(self.program, state, context)
         sizes = [size_in_bytes(leaf) for leaf in leaves(state)]
         in_place = sum(sizes[i] for i in tables)
         rows = self.setting.batch_rows
@@ -262,7 +262,7 @@ class Population:
         units = sum(len(w) for w in self.assembly.networks["value"].parameters() if w.dim() > 1)
         activations = 0 if self.representation.sparse else 8 * rows * (units + 4)
         working = 5 * (sum(sizes) - in_place) + activations * self.like.element_size()
-        return 2 * in_place + working + 2 * size_in_bytes(given)
+        return 2 * in_place + working + 2 * size_in_bytes(context)
 
     def _initial(
         self, settings: list[Setting], seeds: range, trial: bool = False
@@ -273,43 +273,43 @@ class Population:
             return x.to(like.device).expand(len(settings), *x.shape).flatten(0, 1)
 
         weights, fixed = initial_tensors(self.assembly, settings, seeds)
-        given: Tree = {
+        context: Tree = {
             "seed": each_setting(torch.arange(seeds.start, seeds.stop).int()),
             "fixed": fixed,
         }
         if self.problem.features_of:
             tables = np.stack([*map(self.problem.features_of, seeds)])
-            given["features"] = each_setting(like.new_tensor(tables))
-        given["hyper"] = self.assembly.hyper(settings, len(seeds))
+            context["features"] = each_setting(like.new_tensor(tables))
+        context["hyper"] = self.assembly.hyper(settings, len(seeds))
         if self.by_episodes:
-            given["until"] = torch.zeros_like(given["seed"])
+            context["until"] = torch.zeros_like(context["seed"])
         if self.gym:
             runs = [*seeds] * len(settings)
-            given |= self.gym.blank(len(runs)) if trial else self.gym.open(runs)
-        noise = self.program.noise(given["seed"], torch.full_like(given["seed"], -1))
+            context |= self.gym.blank(len(runs)) if trial else self.gym.open(runs)
+        noise = self.program.noise(context["seed"], torch.full_like(context["seed"], -1))
 
-        def start(weights: Tree, given: Tree, noise: Tree) -> Tree:
-            now = Moment(given["seed"], given, noise)
+        def start(weights: Tree, context: Tree, noise: Tree) -> Tree:
+            now = Moment(context["seed"], context, noise)
             return training.start(self.assembly, weights, now, self.by_episodes or not exact)
 
         exact = self.problem.chain is not None
         by_run = tree_map(lambda x: x.T, noise)
         # Dropout here would draw from no run's own stream.
         with evaluating(torch.nn.ModuleDict(self.assembly.networks)):
-            return over_runs(start, weights, given, by_run), given
+            return over_runs(start, weights, context, by_run), context
 
-    def _begin_episode(self, given: Tree) -> Tree:
-        """The sources' state as at an episode's start, from the observations in `given`."""
+    def _begin_episode(self, context: Tree) -> Tree:
+        """The sources' state as at an episode's start, from the observations in `context`."""
 
-        def begin(learned: Tree, step: Tensor, given: Tree, noise: Tree) -> Tree:
-            now = Moment(step, given, noise)
-            source, learner = self.assembly(given["hyper"], step)
+        def begin(learned: Tree, step: Tensor, context: Tree, noise: Tree) -> Tree:
+            now = Moment(step, context, noise)
+            source, learner = self.assembly(context["hyper"], step)
             return source.start(now, partial(learner.values, learned, now))
 
         step = self.runs.read("step")
-        noise = tree_map(lambda x: x.T, self.program.noise(self.given["seed"], -step - 1))
-        given = self.given | given
-        fresh: Tree = over_runs(begin, self.runs.read("learner"), step, given, noise)
+        noise = tree_map(lambda x: x.T, self.program.noise(self.context["seed"], -step - 1))
+        context = self.context | context
+        fresh: Tree = over_runs(begin, self.runs.read("learner"), step, context, noise)
         return fresh
 
 

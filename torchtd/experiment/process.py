@@ -3,9 +3,12 @@
 import gc
 import logging
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from torchtd.errors import Interrupted
 
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
@@ -39,6 +42,20 @@ def borrowed() -> Iterator[None]:
         gc.set_threshold(*thresholds)
         logger.handlers, level, logger.propagate = before
         logger.setLevel(level)
+
+
+@contextmanager
+def as_keyboard_interrupt(out: str | None = None) -> Iterator[None]:
+    """When a job has stopped and saved, interrupt the Python caller in the usual way. The message
+    names the folder that resumes the work, which is `out` if that is given."""
+    try:
+        yield
+    except Interrupted as stop:
+        for number in set(stop.signals) - {signal.SIGINT}:
+            signal.raise_signal(number)  # It does now what it would have done without us.
+        raise KeyboardInterrupt(
+            f"Stopped, and saved. To continue, repeat the call with out={out or stop.out!r}"
+        ) from None
 
 
 @contextmanager

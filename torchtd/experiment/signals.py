@@ -19,7 +19,7 @@ from torchtd.store.folder import LOCK
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")  # Slurm warns with the last two.
 _STOPS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 _SECONDS_TO_SAVE = 60
-PARENT = "TORCHTD_SWEEP_PID"
+PARENT = "TORCHTD_MULTIRUN_PID"
 
 
 @contextmanager
@@ -126,8 +126,8 @@ def serve(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def follow_sweep() -> None:
-    """In a job that submitit started on this machine, save and stop once the sweep has ended."""
+def follow_multirun() -> None:
+    """In a job that submitit started on this machine, save and stop once the multirun has ended."""
 
     def watch(parent: int) -> None:
         with suppress(ProcessLookupError):

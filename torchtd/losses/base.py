@@ -65,7 +65,7 @@ class Loss(nn.Module):
             frozen here. Rules that differentiate the bootstrap still do so through `value`.
     """
 
-    traced: ClassVar[tuple[str, ...]] = ()
+    traces_of: ClassVar[tuple[str, ...]] = ()
     """The outputs of which the rule can use eligibility traces."""
 
     traces_as_made: ClassVar[bool] = False
@@ -150,7 +150,7 @@ class Loss(nn.Module):
 
     def check_trace(self, cut: Cut) -> None:
         """Raise if the rule has no form with traces that are cut in this way."""
-        if not self.traced:
+        if not self.traces_of:
             raise ValueError(f"{type(self).__name__} has no form with eligibility traces")
 
     @classmethod

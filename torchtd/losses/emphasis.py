@@ -26,7 +26,7 @@ class Emphasis:
         beta: a decay to use in γ's place. Smaller values trade bias for less variance
             (Hallak et al. 2016).
         steps: how many earlier steps F is built from, if not all. This bounds its variance, and
-            lets a replay memory compute it afresh (Zhang & Whiteson 2022).
+            lets a replay buffer compute it afresh (Zhang & Whiteson 2022).
     """
 
     beta: Scalar | None = None

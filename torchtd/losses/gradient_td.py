@@ -49,7 +49,7 @@ class GradientTD(Loss):
             Sutton & Barto. The expected update is the same.
     """
 
-    traced: ClassVar[tuple[str, ...]] = ("value", "aux")
+    traces_of: ClassVar[tuple[str, ...]] = ("value", "aux")
 
     def __init__(
         self, value: nn.Module, aux: nn.Module, *, rho_on_aux: bool = False, **options: Any
@@ -273,7 +273,7 @@ class HTD(GradientTD):
     """
 
     rule_name, theory, sparse = "htd", "htd", True
-    traced = ("value", "aux", "behavior_aux")
+    traces_of = ("value", "aux", "behavior_aux")
 
     def __init__(self, value: nn.Module, aux: nn.Module, **options: Any) -> None:
         super().__init__(value, aux, **options)

@@ -25,7 +25,7 @@ class LearnedEmphasis(GradientTD):
     """
 
     rule_name, theory, sparse = "learned_emphasis", None, True
-    traced, needs = (), Needs(samples=True, arrivals=True)
+    traces_of, needs = (), Needs(samples=True, arrivals=True)
 
     def __init__(self, value: nn.Module, aux: nn.Module, **options: Any) -> None:
         super().__init__(value, aux, **options)

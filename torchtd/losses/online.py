@@ -10,7 +10,7 @@ from torchtd.losses.base import Loss, reading
 from torchtd.losses.emphasis import Emphasis
 from torchtd.losses.n_step import NStep
 from torchtd.losses.targets import Greedy
-from torchtd.losses.traces import Trace, Traced
+from torchtd.losses.traces import StepTraces, Trace
 from torchtd.losses.usage import Usage
 from torchtd.transition import Successor, Transition
 from torchtd.trees import Tree, tree_map
@@ -38,7 +38,7 @@ class Online(nn.Module):
     """
 
     state: Tree
-    _latest: tuple[Traced, Transition] | None
+    _latest: tuple[StepTraces, Transition] | None
 
     def __init__(
         self,
@@ -52,8 +52,8 @@ class Online(nn.Module):
         rho_clip: Scalar | None = None,
     ) -> None:
         super().__init__()
-        given = trace, n_step, emphasis, average_reward, usage
-        for part, kind in zip(given, (Trace, NStep, Emphasis, AverageReward, Usage), strict=True):
+        parts = trace, n_step, emphasis, average_reward, usage
+        for part, kind in zip(parts, (Trace, NStep, Emphasis, AverageReward, Usage), strict=True):
             if not isinstance(part, kind | None):
                 raise TypeError(f"pass {kind.__name__}(...), not {part!r}")
         if n_step and (trace or usage or (emphasis and n_step.n > 1)):
@@ -89,8 +89,8 @@ class Online(nn.Module):
         batch, state = self.weigh(state, batch)
         batch, state = self.gather(state, batch)
         batch, state = self.fold(state, batch)
-        loss, state, traced = self.objective(state, batch)
-        self._latest = (traced, batch) if traced else None
+        loss, state, eligibility = self.objective(state, batch)
+        self._latest = (eligibility, batch) if eligibility else None
         self.state = tree_map(Tensor.detach, state)
         return loss
 
@@ -145,7 +145,7 @@ class Online(nn.Module):
         return batch._replace(weight=times(emphasis, batch.weight)), state | {"follow_on": carried}
 
     def gather(self, state: Tree, batch: Transition) -> tuple[Transition, Tree]:
-        """With n steps, turn the batch into windows. A replay memory takes this one's place."""
+        """With n steps, turn the batch into windows. A replay buffer takes this one's place."""
         if not self.n_step:
             return batch, state
         batch, window = self.n_step.advance(state["window"], batch)
@@ -162,21 +162,21 @@ class Online(nn.Module):
             state = state | {"average_reward": average}
         return batch, state
 
-    def objective(self, state: Tree, batch: Transition) -> tuple[Tensor, Tree, Traced | None]:
+    def objective(self, state: Tree, batch: Transition) -> tuple[Tensor, Tree, StepTraces | None]:
         """Advance the traces. Returns the surrogate loss, the next state, and the traces."""
-        traced, scaled = None, {}
+        eligibility, scaled = None, {}
         if self.trace:
-            traced, traces = self.trace.advance(state["traces"], batch, self.loss)
+            eligibility, traces = self.trace.advance(state["traces"], batch, self.loss)
             state = state | {"traces": traces}
         if not self.usage:
-            return self.loss.objective(batch, traced), state, traced
+            return self.loss.objective(batch, eligibility), state, eligibility
         sizes, usage = self.usage.advance(state["usage"], batch, self.lam)
         for name, w in self.loss.value_parameters().items():
             if w.numel() != len(sizes):
                 raise ValueError("Usage needs linear state values: one weight per feature")
             scaled[name] = w.detach() + sizes.view_as(w) * (w - w.detach())
-        surrogate = call_with(self.loss, scaled, self.loss.objective, batch, traced)
-        return surrogate, state | {"usage": usage}, traced
+        surrogate = call_with(self.loss, scaled, self.loss.objective, batch, eligibility)
+        return surrogate, state | {"usage": usage}, eligibility
 
 
 def require_ratios(loss: Loss, multi_step: Trace | NStep | None, batch: Transition) -> None:

@@ -38,7 +38,7 @@ class SemiGradient(Loss):
     tensor([[1., 2.]])
     """
 
-    rule_name, traced, semi_gradient = "semi_gradient", ("value",), True
+    rule_name, traces_of, semi_gradient = "semi_gradient", ("value",), True
     theory: str | None = "semi_gradient"
     sparse = True
 

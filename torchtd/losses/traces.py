@@ -69,25 +69,25 @@ class Trace:
     def initial_state(self, loss: Loss, batch: Transition) -> Tree:
         rows = len(batch.reward)
         state: Tree = {}
-        for name in loss.traced:
+        for name in loss.traces_of:
             weights = _weights(loss, name)
             state[name] = {"z": {key: p.new_zeros(rows, *p.shape) for key, p in weights.items()}}
             if name != "value":
                 state[name]["offset"] = torch.zeros_like(batch.discount)
         return state
 
-    def advance(self, state: Tree, batch: Transition, loss: Loss) -> tuple["Traced", Tree]:
+    def advance(self, state: Tree, batch: Transition, loss: Loss) -> tuple["StepTraces", Tree]:
         """Add this step to the traces. Returns them, for the rule, and the next state."""
         now, carried, gradients = {}, {}, {}
-        for name in loss.traced:
+        for name in loss.traces_of:
             increment = _linearise(loss, name, batch)
             gradients[name] = increment["z"]
             now[name], carried[name] = self.carry(name, state[name], increment, batch, loss)
-        return Traced(self.lam, loss, now, gradients), carried
+        return StepTraces(self.lam, loss, now, gradients), carried
 
 
 @dataclass(frozen=True)
-class Traced:
+class StepTraces:
     """The traces of one step; see `Eligibility`."""
 
     lam: Scalar

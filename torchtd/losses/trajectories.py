@@ -123,14 +123,14 @@ class _Unrolled:
         return self.trace.lam
 
     def __call__(self, name: str, output: Tensor) -> Tensor:
-        outputs, traced = output.view_as(self.steps.reward), []
+        outputs, traces = output.view_as(self.steps.reward), []
         carried = torch.zeros_like(outputs[0])
         for t, each in enumerate(outputs):
             z, carried = self.trace.carry(
                 name, carried, each, self.steps.map(itemgetter(t)), self.loss
             )
-            traced.append(z)
-        return torch.cat(traced)
+            traces.append(z)
+        return torch.cat(traces)
 
     def present(self, name: str, output: Tensor) -> Tensor:
         return output

@@ -20,8 +20,8 @@ from torchtd.engine.streams import threefry, uniforms
 from torchtd.envs.maze import MOVES, MazeMDP
 from torchtd.exact.control import policy_action_values
 from torchtd.meters.base import About, Meter, Point
+from torchtd.meters.playouts import horizon
 from torchtd.meters.readout import Readout, Tasks
-from torchtd.meters.rollouts import horizon
 from torchtd.policies import greedy
 from torchtd.trees import Tree, tree_map
 
@@ -121,15 +121,15 @@ class ExactControl(Meter):
 
     def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
         q = self.action_values(weights)
-        chosen = greedy(torch.from_numpy(q)).numpy()
-        distinct, which = np.unique(chosen, axis=0, return_inverse=True)
+        policy = greedy(torch.from_numpy(q)).numpy()
+        distinct, which = np.unique(policy, axis=0, return_inverse=True)
         returns = discounted = exact.expected_return(self.mdp, distinct, self.cap)
         if (gamma := self.mdp.gamma) < 1 and (not point.wanted or "overestimation" in point.wanted):
             steps = math.ceil(min(2 * horizon(gamma), LONGEST_EPISODE))
             discounted = exact.expected_return(self.mdp, distinct, steps, gamma)
         excess = q.max(2) @ self.mdp.start - discounted[which]
         found = greedy_metrics(self.assembly, returns[which], excess)
-        found["optimal_actions"] = ((chosen > 0) <= self.optimal).all(2).mean(1)
+        found["optimal_actions"] = ((policy > 0) <= self.optimal).all(2).mean(1)
         if not self.mdp.outcomes.terminal.any() and len(self.states) <= _MOST_STATES_FOR_GAIN:
             parts = np.array_split(distinct, len(distinct) // 64 + 1)
             found["gain"] = np.concatenate([exact.gain(self.mdp, part) for part in parts])[which]
@@ -191,12 +191,12 @@ class GreedyTask(_OnTask):
         seeds = threefry((self.seeds, 0), (torch.full_like(self.seeds, at), turn))[0]
         begin = partial(greedy_episodes.start, like=self.assembly.like)
         start = over_runs(begin, self.starts(seeds, self.episodes))
-        given = {"seed": seeds, "weights": weights, "hyper": self.hyper}
-        given["gamma"] = self.assembly.like.new_full(seeds.shape, self.assembly.problem.gamma)
+        context = {"seed": seeds, "weights": weights, "hyper": self.hyper}
+        context["gamma"] = self.assembly.like.new_full(seeds.shape, self.assembly.problem.gamma)
         if self.plays is None:
-            self.plays = Runs(self.program, start, given, replace(runs.engine, planned=None))
+            self.plays = Runs(self.program, start, context, replace(runs.engine, planned=None))
         self.plays.write(start, "state")
-        self.plays.write(given, "given")
+        self.plays.write(context, "context")
         self.plays.advance(self.cap)
         return torch.stack([self.plays.read(name) for name in ("total", "excess")]).double()
 

@@ -35,21 +35,21 @@ def diagnose(
 ) -> dict[str, Array]:
     """Each diagnostic, `[diagnosed runs]`, and `quantiles` of their weights and values, if any
     steps have been sampled. `values` are the reported weights of those runs' value networks."""
-    given, state = sampler.read("given"), sampler.read("state", "learner", "weights")
+    context, state = sampler.read("context"), sampler.read("state", "learner", "weights")
     if assembly.rule.solver or assembly.lazy:  # Their own weights are not up to date.
         state = {f"value.{name}": w for name, w in values.items()}
-    path = "state", "learner", "memory", "average_reward"
+    path = "state", "learner", "carried", "average_reward"
     units = {"scale": values["reward_scale"]} if "reward_scale" in values else {}
     units |= {"offset": values["centering_offset"]} if "centering_offset" in values else {}
     units |= {"average": sampler.read(*path)} if sampler.runs.has(*path) else {}
     samples = tree_map(lambda *x: torch.stack(x, 1), *sampler.samples)
-    noise = program.noise(given["seed"][:, None], samples["step"])
+    noise = program.noise(context["seed"][:, None], samples["step"])
     samples["noise"] = tree_map(lambda x: x.movedim(0, -1), noise)
     with restored_afterwards(), evaluating(nn.ModuleDict(assembly.networks)):
         found = over_runs(
             partial(_of_one_run, assembly),
             state,
-            given,
+            context,
             samples,
             units,
             sampler.read("state", "step"),
@@ -65,14 +65,14 @@ def diagnose(
 
 
 def _of_one_run(
-    assembly: Assembly, weights: Tree, given: Tree, samples: Tree, units: Tree, step: Tensor
+    assembly: Assembly, weights: Tree, context: Tree, samples: Tree, units: Tree, step: Tensor
 ) -> Tree:
-    run: Run = assembly.setting.with_values(given["hyper"])
+    run: Run = assembly.setting.with_values(context["hyper"])
     frames = step * assembly.setting.num_envs
     _, policy, encode = assembly.experience(run, frames)
     online = assembly.online(run, policy, assembly.step_size(run, frames))
     batch, emphasis = _steps_again(
-        assembly, Outputs(online.loss, encode), online, weights, given, samples
+        assembly, Outputs(online.loss, encode), online, weights, context, samples
     )
     assert batch.weight is not None
     share = batch.weight / batch.weight.sum()
@@ -92,7 +92,7 @@ def _of_one_run(
         ].sum()
 
     # The rule sees rewards as training gives them to it. The results are in the task's own units.
-    scale, loss, tensors = units.get("scale", 1), online.loss, weights | given["fixed"]
+    scale, loss, tensors = units.get("scale", 1), online.loss, weights | context["fixed"]
     batch = batch._replace(reward=batch.reward / scale, weight=share * len(share))
     if online.average_reward:
         batch = online.average_reward.centered(units["average"], batch)
@@ -114,16 +114,21 @@ def _of_one_run(
 
 
 def _steps_again(
-    assembly: Assembly, outputs: Outputs, online: Online, weights: Tree, given: Tree, samples: Tree
+    assembly: Assembly,
+    outputs: Outputs,
+    online: Online,
+    weights: Tree,
+    context: Tree,
+    samples: Tree,
 ) -> tuple[Transition, Tensor | None]:
     """The sampled steps as one batch, and their emphasis. One that was not taken weighs 0."""
-    run: Run = assembly.setting.with_values(given["hyper"])
+    run: Run = assembly.setting.with_values(context["hyper"])
 
     def again(sample: Tree) -> Tree:
-        now = Moment(sample["step"], given | sample["reports"], sample["noise"])
+        now = Moment(sample["step"], context | sample["reports"], sample["noise"])
         source = assembly.experience(run, now.step * assembly.setting.num_envs)[0]
         batch = source.step(sample["source"], now, partial(outputs, weights, now))[0]
-        weighed = online.weigh(sample["memory"], batch)[0]
+        weighed = online.weigh(sample["carried"], batch)[0]
         weight = times(sample["moved"] * torch.ones_like(batch.discount), batch.weight)
         found = {"fields": weighed._replace(weight=weight).map_obs(outputs.encode).flat()}
         return found | ({"emphasis": weighed.weight} if online.emphasis else {})

@@ -72,15 +72,15 @@ class Sampler:
     def take(self, train: Callable[[int], None]) -> None:
         """Keep the next step."""
         runs, read = self.runs, partial(self.read, "state")
-        sample = {"step": read("step"), "source": read("source"), "memory": {}}
-        if runs.has("state", "learner", "memory", "follow_on"):
-            sample["memory"]["follow_on"] = read("learner", "memory", "follow_on")
-        traces = "learner", "memory", "traces", "value", "z"
+        sample = {"step": read("step"), "source": read("source"), "carried": {}}
+        if runs.has("state", "learner", "carried", "follow_on"):
+            sample["carried"]["follow_on"] = read("learner", "carried", "follow_on")
+        traces = "learner", "carried", "traces", "value", "z"
         if runs.has("state", *traces) and not runs.has("state", "learner", "lazy"):
             sample["trace_norm"] = _norm(read(*traces))
         train(1)
         sample["reports"] = {
-            x: self.read("given", x) for x in External.reports if runs.has("given", x)
+            x: self.read("context", x) for x in External.reports if runs.has("context", x)
         }
         sample["moved"] = read("step") > sample["step"]  # A run may be waiting for others.
         self.samples.append(sample)

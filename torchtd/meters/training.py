@@ -38,7 +38,7 @@ def make_meters(
     run_seeds = [*seeds] * len(settings)
     meters: list[Meter] = []
     wanted = not setting.metrics or METRICS.keys() & {*setting.metrics}
-    if wanted and setting.eval.rollout_seconds and not (problem.mdp or problem.control):
+    if wanted and setting.eval.playout_seconds and not (problem.mdp or problem.control):
         meters.append(SampledError(Readout(assembly), settings))
     if problem.chain:
         meters.append(prediction_meter(settings, seeds, assembly))
@@ -102,7 +102,7 @@ class _AverageReward(Meter):
     about: Mapping[str, About] = {"average_reward": About("average reward", "higher")}
 
     def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
-        learned = runs.read("learner", "memory", "average_reward") * weights.get("reward_scale", 1)
+        learned = runs.read("learner", "carried", "average_reward") * weights.get("reward_scale", 1)
         return {"average_reward": learned.numpy(force=True)}
 
 

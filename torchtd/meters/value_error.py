@@ -23,8 +23,8 @@ from torchtd.envs.global_generators import OwnGenerators
 from torchtd.envs.placed import Placed
 from torchtd.errors import InputError
 from torchtd.meters.base import About, Meter, Point
+from torchtd.meters.playouts import Clock, TaskPlayouts, TestSet, TooSlow, Unavailable
 from torchtd.meters.readout import Readout
-from torchtd.meters.rollouts import Clock, TaskRollouts, TestSet, TooSlow, Unavailable
 from torchtd.naming import digest
 from torchtd.store.files import write_atomically
 from torchtd.store.sameness import DIGESTS
@@ -89,11 +89,11 @@ def make_test_set(s: Setting) -> TestSet | str:
     try:
         found = _rolled_out(s)
         if not found.returns.isfinite().all():
-            found = "some of the rollouts' returns are not finite. They go on past any time limit"
+            found = "some of the playouts' returns are not finite. They go on past any time limit"
     except Unavailable as error:
         found, keep = str(error), keep or isinstance(error, TooSlow)
     except Exception as error:  # An environment may raise anything.
-        found, keep = f"a rollout failed, perhaps past the time limit ({explained(error)})", False
+        found, keep = f"a playout failed, perhaps past the time limit ({explained(error)})", False
     BUILT[name] = found
     with suppress(OSError, InputError):
         if keep:
@@ -108,18 +108,18 @@ def _rolled_out(s: Setting) -> TestSet:
     problem, like = make_problem(s), torch.zeros((), dtype=getattr(torch, s.dtype))
     if s.algo.differential:
         raise Unavailable("differential values are no returns")
-    policies, clock = Policies(s, problem, like), Clock(s.eval.rollout_seconds)
+    policies, clock = Policies(s, problem, like), Clock(s.eval.playout_seconds)
     both: Any = policies.acting(s, like)  # type: ignore[arg-type]
     with OwnGenerators(0):
         if problem.task:
-            rollouts = TaskRollouts(Placed(problem.task, like), like, clock)
-            return rollouts.test_set(both[0], both[1], problem.gamma, problem.time_limit)
-        from torchtd.meters.gym_rollouts import GymRollouts
+            playouts = TaskPlayouts(Placed(problem.task, like), like, clock)
+            return playouts.test_set(both[0], both[1], problem.gamma, problem.time_limit)
+        from torchtd.meters.gym_playouts import GymPlayouts
 
         origin = (
             policies.agent.origin_in(problem.gym.name) if policies.agent and problem.gym else None
         )
-        return GymRollouts(problem, like, origin, clock).test_set(*both)
+        return GymPlayouts(problem, like, origin, clock).test_set(*both)
 
 
 def _of_the_problem(s: Setting) -> list[Any]:
@@ -131,7 +131,7 @@ def _of_the_problem(s: Setting) -> list[Any]:
         s.algo.epsilon,
         s.algo.differential,
         s.dtype,
-        s.eval.rollout_seconds,
+        s.eval.playout_seconds,
         bool(s.episodes),
     ]
 
@@ -151,7 +151,7 @@ def _is_known_code(s: Setting) -> bool:
 
 def _code(s: Setting) -> list[bytes]:
     """Installed code has no digest in the config."""
-    files = [*Path(__file__).parent.glob("*rollouts.py"), *Path(envs.__file__).parent.rglob("*.py")]
+    files = [*Path(__file__).parent.glob("*playouts.py"), *Path(envs.__file__).parent.rglob("*.py")]
     for kind in _classes(s):
         with suppress(TypeError, OSError):
             files.append(Path(inspect.getfile(kind)))
@@ -161,13 +161,13 @@ def _code(s: Setting) -> list[bytes]:
 def _note(test: TestSet | str) -> str:
     if isinstance(test, str):
         return f"No rmsve, as {test}."
-    states, rollouts = test.returns.shape
-    if rollouts == 1:
+    states, playouts = test.returns.shape
+    if playouts == 1:
         return (
             f"The environment cannot be copied, so rmsve is against one return from each of "
             f"{states:,} states. It includes the returns' own variance."
         )
     return (
-        f"rmsve is on {states:,} states, with {rollouts} rollouts from each. The true values "
+        f"rmsve is on {states:,} states, with {playouts} playouts from each. The true values "
         f"have a standard deviation of {test.spread():.3g}."
     )

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class Heads(nn.Module):
-    """`count` linear heads. Called as a network, it gives the values of the `chosen` one, which
+    """`count` linear heads. Called as a network, it gives the values of the `acting` one, which
     is the last.
 
     Args:
@@ -15,7 +15,7 @@ class Heads(nn.Module):
             no bias and start at zero.
     """
 
-    chosen: Tensor
+    acting: Tensor
 
     def __init__(
         self, body: nn.Module | None, hidden_size: int, num_outputs: int, count: int
@@ -26,10 +26,10 @@ class Heads(nn.Module):
         self.heads = nn.Linear(hidden_size, count * num_outputs, bias=body is not None)
         if body is None:
             nn.init.zeros_(self.heads.weight)
-        self.register_buffer("chosen", torch.eye(count)[-1], persistent=False)
+        self.register_buffer("acting", torch.eye(count)[-1], persistent=False)
 
     def forward(self, obs: Tensor) -> Tensor:
-        return (self.chosen[:, None] * self.each(obs)[0]).sum(1)
+        return (self.acting[:, None] * self.each(obs)[0]).sum(1)
 
     def each(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         """All the heads' values, `[B, count, outputs]`, and the hidden layer."""

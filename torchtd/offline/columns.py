@@ -57,8 +57,8 @@ def as_list(names: str | Sequence[str] | None) -> list[str]:
 
 def expected_names(renames: Renames) -> set[str]:
     """The plain names by which a header can be recognised."""
-    given = {plain(name) for names in renames.values() for name in as_list(names)}
-    return given.union(*map(usual_names, USUAL_NAMES))
+    renamed = {plain(name) for names in renames.values() for name in as_list(names)}
+    return renamed.union(*map(usual_names, USUAL_NAMES))
 
 
 class Columns:
@@ -77,11 +77,11 @@ class Columns:
         self.single: dict[str, str] = {}
         self.several: dict[str, list[str]] = {}
         self.first_number: dict[str, int] = {}
-        self.given = {role: as_list(names) for role, names in renames.items() if as_list(names)}
+        self.renamed = {role: as_list(names) for role, names in renames.items() if as_list(names)}
         for role in renames:
             if role not in USUAL_NAMES:
                 raise unknown("column", role, USUAL_NAMES)
-        for role, names in self.given.items():
+        for role, names in self.renamed.items():
             self._take_given(role, names)
         for name in ignore:
             found = self._called(plain(name), header) or self._numbered(plain(name), header)
@@ -89,7 +89,7 @@ class Columns:
                 raise InputError(f"There is no column {name!r} to ignore. {self.listing()}")
             self._explain(found)
         for role in USUAL_NAMES:
-            if role not in self.given:
+            if role not in self.renamed:
                 self._take_usual(role)
 
     def has(self, role: str) -> bool:

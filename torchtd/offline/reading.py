@@ -78,7 +78,7 @@ def _without_closing_rows(table: Table, episodes: Episodes) -> tuple[Table, Epis
     name, marked = table.name("is_last"), table.flags("is_last")
     closing = table.take(np.flatnonzero(marked))
     instead = f"If such rows are steps, give columns.done={name}."
-    if "is_last" not in table.columns.given:
+    if "is_last" not in table.columns.renamed:
         paid = _not_zero(closing, "reward")
         if table.has_number("behavior_prob"):
             paid &= _not_zero(closing, "behavior_prob")

@@ -16,15 +16,15 @@ from torch.utils import _pytree as pytree
 from torchtd.attributes import as_tensor, assignments, in_form_of, number
 from torchtd.errors import InputError
 from torchtd.functional import Scalar
-from torchtd.optim import memory
-from torchtd.optim.memory import Place
+from torchtd.optim import contents
+from torchtd.optim.contents import Place
 from torchtd.optim.tensor_scalars import tensor_scalars
 from torchtd.trees import Tree, choose
 
 type Make = Callable[[list[dict[str, Any]], Scalar], torch.optim.Optimizer]
 """From parameter groups and the step size to a new optimizer."""
 
-SIGNALS = ("td_error", "traces")
+EXTRAS = ("td_error", "traces")
 """The keywords of `step` that an optimizer is given, if it has them."""
 
 _WATCHED_STEPS, _WATCHED_LR = 3, 0.01
@@ -55,7 +55,7 @@ class PureOptimizer:
         example: weights by name, of which only the shapes are read.
 
     Attributes:
-        signals: which of `SIGNALS` it needs.
+        extras: which of `EXTRAS` it needs.
         sparse: whether a weight stays put while its gradient is zero, and moves by itself alone.
     """
 
@@ -65,7 +65,7 @@ class PureOptimizer:
         weights = {name: torch.ones(shape, dtype=torch.float64) for name, shape in small.items()}
         stock = self._built(make, weights, [_WATCHED_LR] * len(groups))
         parameters = inspect.signature(stock.step).parameters
-        self.signals = [name for name in SIGNALS if name in parameters]
+        self.extras = [name for name in EXTRAS if name in parameters]
         self.sparse = _is_sparse(stock)
         with torch.random.fork_rng([]):
             self._watch(make, weights)
@@ -99,10 +99,10 @@ class PureOptimizer:
         """With no `state`, the step of a new optimizer."""
         moved = {name: w.clone() for name, w in step.weights.items()}
         stock = self._built(make, moved, step.sizes)
-        holders, like = memory.holders(stock, moved), next(iter(moved.values()))
+        holders, like = contents.holders(stock, moved), next(iter(moved.values()))
         if state is not None:
             for (key, label), entry in (self.kept | self.counters).items():
-                names = memory.labels(label, entry)
+                names = contents.labels(label, entry)
                 saved = (
                     [state[_branch(key)][x] for x in names]
                     if (key, label) in self.kept
@@ -110,13 +110,13 @@ class PureOptimizer:
                 )
                 parts, structure = pytree.tree_flatten(entry)
                 holders[label][key] = structure.unflatten([*map(in_form_of, parts, saved)])
-        before = memory.entries(stock, moved)
+        before = contents.entries(stock, moved)
         with tensor_scalars(stock):
             self._take(stock, moved, step)
         new: Tree = {"weights": moved}
-        for (key, label), entry in memory.entries(stock, moved).items():
+        for (key, label), entry in contents.entries(stock, moved).items():
             if (key, label) in self.kept:
-                known = memory.labels(label, self.kept[key, label])
+                known = contents.labels(label, self.kept[key, label])
                 parts = [as_tensor(x).to(like.device) for x in pytree.tree_leaves(entry)]
                 for name, x in zip(known, parts, strict=True):
                     new.setdefault(_branch(key), {})[name] = (
@@ -150,8 +150,8 @@ class PureOptimizer:
                 step.gradients[name].clone() if self.changes_gradients else step.gradients[name]
             )
         traces = {weights[name]: z for name, z in step.traces.items()}
-        signals: dict[str, Any] = {"td_error": step.td_error, "traces": traces}
-        stock.step(**{name: signals[name] for name in self.signals})
+        extras: dict[str, Any] = {"td_error": step.td_error, "traces": traces}
+        stock.step(**{name: extras[name] for name in self.extras})
 
     def _step_of(self, weights: Tree, gradients: Tree, lr: float = _WATCHED_LR) -> Step:
         one = next(iter(weights.values())).new_ones(1)
@@ -167,10 +167,10 @@ class PureOptimizer:
         self.changes_gradients, self.reads_groups = True, False
         plain = {name: w.clone() for name, w in weights.items()}
         stock = self._built(make, plain, steps[0].sizes)
-        seen, start = [memory.frozen(memory.entries(stock, plain))], torch.get_rng_state()
+        seen, start = [contents.frozen(contents.entries(stock, plain))], torch.get_rng_state()
         for step in steps:
             self._take(stock, plain, step)
-            seen.append(memory.frozen(memory.entries(stock, plain)))
+            seen.append(contents.frozen(contents.entries(stock, plain)))
         self.changes_gradients = any(
             not w.grad.equal(steps[-1].gradients[k]) for k, w in plain.items()
         )
@@ -178,7 +178,7 @@ class PureOptimizer:
         self.kept: dict[Place, Any] = {}
         self.counters: dict[Place, Any] = {}
         assigned = {*assignments(type(stock))} - {"lr"}
-        for (key, label), entry in memory.entries(stock, plain).items():
+        for (key, label), entry in contents.entries(stock, plain).items():
             first, *later = (each.get((key, label)) for each in seen)
             if key == "step" and stock.step.__module__.startswith("torch."):
                 self.counters[key, label] = entry  # One count serves all the weights.
@@ -186,7 +186,7 @@ class PureOptimizer:
                 label in weights
                 or key in assigned
                 or any(isinstance(x, Tensor) for x in pytree.tree_leaves(entry))
-                or not all(memory.alike(first, x) for x in later)
+                or not all(contents.alike(first, x) for x in later)
             ):
                 self.kept[key, label] = entry
 
@@ -197,9 +197,9 @@ class PureOptimizer:
             for step in steps:
                 ours, state = self.step(make, self._step_of(ours, step.gradients), state)
             moves = ([1e3 * (x[name] - w) for name, w in weights.items()] for x in (ours, plain))
-            return memory.alike(*moves) and all(
-                memory.alike(
-                    [state[_branch(key)][name] for name in memory.labels(label, entry)],
+            return contents.alike(*moves) and all(
+                contents.alike(
+                    [state[_branch(key)][name] for name in contents.labels(label, entry)],
                     seen[-1][key, label],
                 )
                 for (key, label), entry in self.kept.items()

@@ -149,7 +149,27 @@ class _From2(Migration):
         return summary
 
 
-_FROM_FORMAT = {1: _From1(), 2: _From2()}
+class _From3(Migration):
+    """Format 4 has new names for one key, and for what a rule carries from step to step."""
+
+    def config(self, config: Config) -> Config:
+        old, new = "eval.rollout_seconds", "eval.playout_seconds"
+        config["given"] = [new if key == old else key for key in config["given"]]
+        return {new if key == old else key: x for key, x in config.items()}
+
+    def checkpoint(self, saved: Data) -> Data:
+        runs = saved["runs"]
+        learners = [part["learner"] for part in runs["state"]]
+        samples = runs["sampler"]["samples"] if runs.get("sampler") else []
+        for each in (*learners, *samples):
+            each["carried"] = each.pop("memory", {})
+        for sample in samples:
+            if "signals" in sample["reports"]:
+                sample["reports"]["outcome"] = sample["reports"].pop("signals")
+        return saved
+
+
+_FROM_FORMAT = {1: _From1(), 2: _From2(), 3: _From3()}
 FORMAT = 1 + max(_FROM_FORMAT)
 
 

@@ -79,15 +79,17 @@ class Aggregate:
         return scores[order], weights[:, order] / len(each)
 
 
-def aggregates(comparisons: list[Comparison], given: Mapping[str, Scale]) -> list[Aggregate]:
+def aggregates(comparisons: list[Comparison], own_scales: Mapping[str, Scale]) -> list[Aggregate]:
     """One for each metric that ranks methods on several problems. Errors and returns never mix."""
-    scales = {c.problem: given.get(c.problem) or _usual_scale(c) for c in comparisons if c.sign}
+    scales = {
+        c.problem: own_scales.get(c.problem) or _usual_scale(c) for c in comparisons if c.sign
+    }
     groups: dict[str, list[Comparison]] = {}
     for c in (c for c in comparisons if c.sign):
         low, high, _ = scales[c.problem]
         if c.sign * (low - high) > 0:
             groups.setdefault(c.metric, []).append(c)
-        elif c.problem in given:
+        elif c.problem in own_scales:
             raise InputError(
                 f"In the scale of {c.problem}, the second {c.metric} must be the better one."
             )

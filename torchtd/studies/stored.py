@@ -2,10 +2,10 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from torchtd.arrays import Array
 from torchtd.config.flat import Config, title
 from torchtd.config.grid import grid
 from torchtd.errors import InputError, unknown
+from torchtd.experiment.process import as_keyboard_interrupt, borrowed
 from torchtd.naming import metric_name
 from torchtd.resources import require_memory
 from torchtd.store.files import expanded
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
     from torchtd.building.trained import Agent
     from torchtd.pictures.episode import Animation
+    from torchtd.studies.report import Report
 
 log = logging.getLogger(__name__)
 
@@ -148,6 +150,43 @@ class Result:
 class Results(list[Result]):
     """The finished runs in some folders and all below them, in the order of their paths."""
 
+    def report(
+        self,
+        out: str | Path | None = None,
+        *,
+        metric: str | None = None,
+        score: Literal["average", "final"] = "average",
+        by: Sequence[str] = (),
+        rename: Mapping[str, str] | None = None,
+        scale: Mapping[str, tuple[float, float]] | None = None,
+        rerun: bool = False,
+    ) -> "Report":
+        """Compare these runs, as `python -m torchtd.report` does.
+
+        Args:
+            out: the folder for the tables and figures. By default it is a new one under runs/.
+            metric: what to judge by. By default that is a return in control, and else `rmsve`.
+            score: whether a run's score is the metric's average or its final value.
+            by: keys whose values count as methods of their own, and are not tuned.
+            rename: new names for methods and problems.
+            scale: for each problem, the scores that count as 0 and 1 across problems.
+            rerun: train each best setting again on fresh seeds, and report those. That happens in
+                this process, so it works with classes from a notebook too.
+        """
+        from torchtd.studies.report import make_report
+
+        return make_report(
+            self,
+            out=out,
+            metric=metric,
+            score=score,
+            by=[by] if isinstance(by, str) else by,
+            rename=rename or {},
+            scale=scale or {},
+            rerun=rerun,
+            launch=_train_here,
+        )
+
     def arrays(self, metric: str) -> dict[str, Array]:
         """A metric for each folder, `[settings, seeds, points]`."""
         return {str(result.path): result[metric] for result in self}
@@ -181,8 +220,16 @@ _TELLING = ("steps", "episodes", "updates", "dtype", "num_envs")
 _IN_EVERY_FRAME = ("algo.name", "env.name", "net.name")
 
 
+def _train_here(jobs: dict[str, Config], out: Path) -> None:
+    from torchtd.experiment.job import train  # This imports torch, which a report can do without.
+
+    with borrowed(), as_keyboard_interrupt(str(out)):
+        for job in jobs.values():
+            train(job, quiet=True)
+
+
 def results(*folders: str | Path) -> Results:
-    """Load run folders, or folders of them such as a sweep's. Any others are left out, with
+    """Load run folders, or folders of them such as a multirun's. Any others are left out, with
     a warning."""
     found: dict[Path, Result] = {}
     for top in (expanded(folder) for folder in folders):

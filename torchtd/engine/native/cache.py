@@ -38,8 +38,8 @@ class Code(Protocol):
 
 
 def cache_folder() -> Path:
-    if chosen := os.environ.get("TORCHTD_CACHE"):
-        return Path(chosen)
+    if folder := os.environ.get("TORCHTD_CACHE"):
+        return Path(folder)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "torchtd")
 
 

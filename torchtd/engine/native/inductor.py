@@ -125,15 +125,17 @@ def _loop(step: BlockStep, graph: fx.GraphModule, inputs: list[Tensor]) -> fx.Gr
 
     table = select_decomp_table() | dict.fromkeys((aten.mm.default, aten.bmm.default), products)
     dummy, loop, parts = inputs[0].clone(), fx.Graph(), {}
-    given = [loop.placeholder(f"input_{i}") for i in range(len(inputs))]
-    carried = loop.call_function(aten.clone.default, (given[0],))
+    placeholders = [loop.placeholder(f"input_{i}") for i in range(len(inputs))]
+    carried = loop.call_function(aten.clone.default, (placeholders[0],))
     for part in (condition, body):
         parts[part.__name__] = make_fx(part, table, "fake")(dummy, *inputs)
-    repeat = loop.call_function(while_loop_op, (*map(loop.get_attr, parts), (carried,), (*given,)))
+    repeat = loop.call_function(
+        while_loop_op, (*map(loop.get_attr, parts), (carried,), (*placeholders,))
+    )
     result = loop.call_function(operator.getitem, (repeat, 0))
     loop.output((result,))
     values = (*inputs, dummy, (dummy,), dummy)
-    for node, value in zip((*given, carried, repeat, result), values, strict=True):
+    for node, value in zip((*placeholders, carried, repeat, result), values, strict=True):
         node.meta["val"] = value
     return fx.GraphModule(parts, loop)
 

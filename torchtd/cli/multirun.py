@@ -1,4 +1,4 @@
-"""Hydra's -m: where a sweep's jobs go, and how its launchers stop and resume them."""
+"""Hydra's -m: where a multirun's jobs go, and how its launchers stop and resume them."""
 
 import os
 import re
@@ -24,13 +24,13 @@ _MOST_REQUEUES = 1000
 
 
 @contextmanager
-def sweeping(arguments: list[str]) -> Iterator[list[str]]:
+def sharing_a_folder(arguments: list[str]) -> Iterator[list[str]]:
     """Gives the overrides that put the jobs in one folder."""
     values = dict(argument.partition("=")[::2] for argument in arguments)
     launcher = values.get("hydra/launcher", "")
     if launcher.startswith(("joblib", "submitit")):
         _require(launcher.partition("_")[0])
-    out = out_folder(unquoted(values.get("out", "null")), "sweep")
+    out = out_folder(unquoted(values.get("out", "null")), "multirun")
     _require_own_record(out / "multirun.yaml")
     added = [f"hydra.sweep.dir={quoted(str(out))}", "hydra.sweep.subdir=."]
     if launcher == "submitit_slurm":  # By default a job that runs out of time is not requeued.
@@ -70,7 +70,7 @@ def job_folder(arguments: list[str], overrides: list[str]) -> str:
 
 
 def spare_keys(words: list[str]) -> list[str]:
-    """In a sweep over parts, a key of one of them is no error in the jobs of the others."""
+    """In a multirun over parts, a key of one of them is no error in the jobs of the others."""
     from hydra.core.override_parser.overrides_parser import OverridesParser
 
     words = [x for x in words if "=" in x and not _key(x).startswith("hydra")]
@@ -97,7 +97,7 @@ def _key(word: str) -> str:
 
 
 def _require_own_record(file: Path) -> None:
-    """Hydra writes its record of the sweep over whatever has this name."""
+    """Hydra writes its record of the multirun over whatever has this name."""
     if file.is_file() and b"checkpoint_seconds" not in file.read_bytes():
         raise InputError(f"{file} was not written by torchtd. Choose another out.")
 
@@ -110,12 +110,15 @@ def _require(launcher: str) -> None:
 
 
 def launch(options: list[str], jobs: dict[str, Config], out: Path) -> None:
-    """Train a study's jobs through the launcher that Hydra's `options` name. Hydra sweeps only its
-    own overrides, so each job's position stands in for it, as the seed."""
+    """Train a study's jobs through the launcher that Hydra's `options` name.
+
+    Hydra can hand a job nothing but overrides. So each job's position in a list is passed as its
+    `seed`, and the job looks its real config up by that.
+    """
     from torchtd.studies.pool import unfinished
 
     if waiting := [*unfinished(jobs).values()]:
-        with sweeping([*options, f"out={quoted(str(out))}"]) as added:
+        with sharing_a_folder([*options, f"out={quoted(str(out))}"]) as added:
             words = [*added, *options, f"seed=range({len(waiting)})", "-m"]
             run_hydra(TRAINING, words, partial(_train_one_of, waiting, out))
 
@@ -124,7 +127,7 @@ def _train_one_of(jobs: list[Config], out: Path, swept: dict[str, Any]) -> None:
     from torchtd.experiment.job import train
 
     job = jobs[swept["seed"]]
-    signals.follow_sweep()
+    signals.follow_multirun()
     try:
         train(job | ({"workers": swept["workers"]} if job["workers"] == AUTO else {}), quiet=True)
     except Interrupted as stop:

@@ -10,13 +10,13 @@ from torchtd.building.problems import Problem
 from torchtd.envs.global_generators import restored_afterwards
 from torchtd.envs.gym_bridge import Driver, Origin, stream_seed
 from torchtd.envs.gym_state import keeps_statistics
-from torchtd.meters import rollouts
-from torchtd.meters.rollouts import Clock, FixedPolicy, TestSet, Unavailable
+from torchtd.meters import playouts
+from torchtd.meters.playouts import Clock, FixedPolicy, TestSet, Unavailable
 
-_STEPS_A_SECOND, _ROLLOUTS, _FEWEST_STATES, _STREAM = 3000, 4, 16, 4
+_STEPS_A_SECOND, _PLAYOUTS, _FEWEST_STATES, _STREAM = 3000, 4, 16, 4
 
 
-class GymRollouts:
+class GymPlayouts:
     """Gathers test states one after another, for `_STEPS_A_SECOND` of the clock's allowance.
 
     A state is copied by playing its episode again, with the same seed and actions. If that does not
@@ -32,7 +32,7 @@ class GymRollouts:
         gym = self.problem.gym
         assert gym
         self.behavior, self.target = behavior, target
-        # A rollout must not stop at the time limit, so that is left to `_episode`.
+        # A playout must not stop at the time limit, so that is left to `_episode`.
         self.driver = Driver(lambda: gym.make(0), 0, _STREAM, masks=gym.masks, origin=self.origin)
         with closing(self.driver), restored_afterwards(), torch.inference_mode():
             if not self.origin and (
@@ -47,7 +47,7 @@ class GymRollouts:
         """Each state's observation, weight and returns. It is empty if a copy fails."""
         rows: list[tuple[np.ndarray, float, list[float]]] = []
         end = self.driver.steps + _STEPS_A_SECOND * self.clock.seconds
-        while len(rows) < rollouts.STATES and (
+        while len(rows) < playouts.STATES and (
             self.driver.steps < end or len(rows) < _FEWEST_STATES
         ):
             seed = stream_seed(_STREAM, len(rows))
@@ -59,7 +59,7 @@ class GymRollouts:
                 rows.append((self.driver.obs.copy(), len(actions), [self._return()]))
                 continue
             returns = []
-            for _ in range(_ROLLOUTS):
+            for _ in range(_PLAYOUTS):
                 self.driver.reset(seed)
                 for action in actions[:step]:
                     self.driver.step(action)
@@ -74,7 +74,7 @@ class GymRollouts:
 
     def _episode(self, seed: int, steps: int | None = None) -> tuple[list[np.ndarray], list[int]]:
         """The behaviour's observations and actions, to the episode's end or for so many steps."""
-        limit = min(self.problem.time_limit or rollouts.LONGEST_VISIT, rollouts.LONGEST_VISIT)
+        limit = min(self.problem.time_limit or playouts.LONGEST_VISIT, playouts.LONGEST_VISIT)
         self.driver.reset(seed)
         seen, actions, self.ended = [], list[int](), False
         while not self.ended and len(actions) < (limit if steps is None else steps):
@@ -85,14 +85,14 @@ class GymRollouts:
 
     def _return(self) -> float:
         total, gamma = 0.0, self.problem.gamma
-        for step in range(rollouts.LONGEST_ROLLOUT):
+        for step in range(playouts.LONGEST_PLAYOUT):
             _, reward, terminated, truncated = self.driver.step(self._action(self.target))
             total += gamma**step * reward
-            if terminated or step + 1 >= rollouts.horizon(gamma):
+            if terminated or step + 1 >= playouts.horizon(gamma):
                 return total
             if truncated:
                 raise Unavailable("the environment cuts its own episodes short")
-        raise rollouts.endless()
+        raise playouts.endless()
 
     def _action(self, policy: FixedPolicy) -> int:
         self.clock.check()

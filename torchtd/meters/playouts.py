@@ -13,11 +13,11 @@ from torchtd.envs.task import Task
 from torchtd.policies import sample
 from torchtd.trees import tree_map
 
-STATES, ROLLOUTS = 1024, 8
-LONGEST_VISIT, LONGEST_ROLLOUT = 1000, 2000
-"""The most steps of an episode that states are drawn from, and the most steps of a rollout."""
+STATES, PLAYOUTS = 1024, 8
+LONGEST_VISIT, LONGEST_PLAYOUT = 1000, 2000
+"""The most steps of an episode that states are drawn from, and the most steps of a playout."""
 NEGLIGIBLE = 1e-3
-"""A rollout ends once the discount has fallen this far."""
+"""A playout ends once the discount has fallen this far."""
 
 type FixedPolicy = Callable[[Tensor, Any, Tensor | None], Tensor]
 """From raw observations, action values that it ignores, and any masks, to probabilities."""
@@ -37,7 +37,7 @@ class TestSet(NamedTuple):
     Attributes:
         obs: their raw observations.
         weight: how much each counts. These sum to 1.
-        returns: `[states, rollouts]`.
+        returns: `[states, playouts]`.
     """
 
     obs: Tensor
@@ -46,15 +46,15 @@ class TestSet(NamedTuple):
 
     @property
     def noise(self) -> Tensor:
-        """The variance of each state's mean return. One rollout cannot show it."""
-        rollouts = self.returns.shape[1]
-        return self.returns.var(1) / rollouts if rollouts > 1 else 0 * self.weight
+        """The variance of each state's mean return. One playout cannot show it."""
+        playouts = self.returns.shape[1]
+        return self.returns.var(1) / playouts if playouts > 1 else 0 * self.weight
 
     def errors(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """The RMSVE of `[runs, states]`, and its standard error.
 
         A squared difference from a mean return is too large by that mean's variance, which is
-        taken off. What is left varies with the states and rollouts that were drawn.
+        taken off. What is left varies with the states and playouts that were drawn.
         """
         squares = (values - self.returns.mean(1)).square() - self.noise
         mean = squares @ self.weight
@@ -77,7 +77,7 @@ class Clock:
 
     def check(self) -> None:
         if time.process_time() > self.end:
-            raise TooSlow(f"its rollouts take longer than eval.rollout_seconds={self.seconds:g}")
+            raise TooSlow(f"its playouts take longer than eval.playout_seconds={self.seconds:g}")
 
 
 def horizon(gamma: float) -> float:
@@ -87,12 +87,12 @@ def horizon(gamma: float) -> float:
 
 def endless() -> Unavailable:
     return Unavailable(
-        f"the target policy's rollouts do not end within {LONGEST_ROLLOUT:,} steps. A smaller "
+        f"the target policy's playouts do not end within {LONGEST_PLAYOUT:,} steps. A smaller "
         "env.gamma would end them"
     )
 
 
-class TaskRollouts:
+class TaskPlayouts:
     """Plays many episodes of a task side by side. Its random numbers are always the same."""
 
     def __init__(self, task: Task, like: Tensor, clock: Clock) -> None:
@@ -103,8 +103,8 @@ class TaskRollouts:
         self, behavior: FixedPolicy, target: FixedPolicy, gamma: float, time_limit: int | None
     ) -> TestSet:
         states, lengths = self._visited(behavior, min(time_limit or math.inf, LONGEST_VISIT))
-        each = tree_map(lambda x: x.repeat_interleave(ROLLOUTS, 0), states)
-        returns = self._returns(each, target, gamma).view(STATES, ROLLOUTS)
+        each = tree_map(lambda x: x.repeat_interleave(PLAYOUTS, 0), states)
+        returns = self._returns(each, target, gamma).view(STATES, PLAYOUTS)
         obs = over_runs(self.task.observe, states)
         return TestSet(obs.cpu(), (lengths / lengths.sum()).cpu(), returns.cpu())
 
@@ -124,9 +124,9 @@ class TaskRollouts:
         return kept, lengths
 
     def _returns(self, at: Any, target: FixedPolicy, gamma: float) -> Tensor:
-        returns = self.like.new_zeros(STATES * ROLLOUTS, dtype=torch.float64)
+        returns = self.like.new_zeros(STATES * PLAYOUTS, dtype=torch.float64)
         playing = torch.arange(len(returns), device=self.like.device)
-        for step in range(LONGEST_ROLLOUT):
+        for step in range(LONGEST_PLAYOUT):
             at, reward, goes_on = self._step(at, target)
             returns[playing] += gamma**step * reward
             if not len(playing := playing[goes_on]) or step + 1 >= horizon(gamma):
