@@ -39,6 +39,13 @@ class NativeLoop(Loop, Code, Protocol):
     """A loop that runs once its code is loaded, and changes its block in place."""
 
 
+_QUICK_RUN_BYTES = 1_000_000
+
+type Feeder = Callable[[range, Callable[..., Tensor]], Callable[[], bool]]
+"""Makes the function that feeds some runs before a step, and says whether any of them wants one.
+It is given their positions, and a function from a path to that leaf of theirs."""
+
+
 @dataclass(frozen=True)
 class Engine:
     """How runs are executed. Results depend on it only through rounding.
@@ -72,6 +79,7 @@ class Runs:
     _loops: list[Loop]
     """The program's, and then its pause's if it has one."""
     _pool: ThreadPoolExecutor
+    _bytes_per_run = 0
 
     @naming_lack_of_memory()
     def __init__(self, program: Program, state: Tree, context: Tree, engine: Engine) -> None:
@@ -101,6 +109,26 @@ class Runs:
             self._blocks = list(self._pool.map(lambda b: self._through(b, steps), self._blocks))
         else:
             self._blocks = [self._through(block, steps) for block in self._blocks]
+
+    def advance_fed(self, steps: int, feeder: Feeder) -> None:
+        """Take steps that each need something from Python first, such as an environment's reply."""
+        size = self.engine.block or self.count
+        blocks = [
+            (range(first, min(first + size, self.count)), partial(self._view, i))
+            for i, first in enumerate(range(0, self.count, size))
+        ]
+        loop: Any = self._loops[0]
+        # Feeding stays on this thread, so runs that are worth several threads go step by step.
+        serial = self.engine.workers == 1 or self._bytes_per_run <= _QUICK_RUN_BYTES
+        if serial and loop.concurrent and not self._step.program.pause:
+            for flat, block in zip(self._blocks, blocks, strict=True):
+                loop.calling_back(flat, steps, feeder(*block))
+            return
+        for _ in range(steps):
+            wanted = [feeder(*block)() for block in blocks]
+            if not any(wanted):
+                return
+            self.advance(1)
 
     def close(self) -> None:
         """End the threads."""
@@ -165,19 +193,10 @@ class Runs:
 
         tree_map(scatter, self._branch(*path), values)
 
-    def feeder(self, name: str, source: Tensor) -> Callable[[], None]:
-        """A function that copies what `source` then holds into `context[name]`, at little cost."""
-        i, parts = self._positions["context"][name], source.split(self.engine.block or self.count)
-        pairs = [
-            (block[i].movedim(self._step.axes[i], 0)[: len(part)], part)
-            for block, part in zip(self._blocks, parts, strict=True)
-        ]
-
-        def feed() -> None:
-            for view, part in pairs:
-                view.copy_(part)
-
-        return feed
+    def _view(self, block: int, *path: str) -> Tensor:
+        """A leaf of one block's runs, without a copy and without any padding."""
+        i, size = self._branch(*path), self.engine.block or self.count
+        return self._blocks[block][i].movedim(self._step.axes[i], 0)[: self.count - block * size]
 
     def _through(self, block: list[Tensor], steps: int) -> list[Tensor]:
         """A block after these steps, and after any pauses that fall due."""
@@ -226,6 +245,7 @@ class Runs:
         from torchtd.engine.native.loop import CompiledLoop
 
         size = size_in_bytes(dict(enumerate(x[0] for i, x in enumerate(flat) if i not in tables)))
+        self._bytes_per_run = size
         in_tables = size_in_bytes({i: flat[i][0] for i in tables})
         runs = engine.planned or self.count
         block = engine.block or _block_size(

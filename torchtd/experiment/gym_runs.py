@@ -3,6 +3,8 @@
 import logging
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -75,24 +77,33 @@ class GymRuns:
 
     def advance(self, runs: Runs, steps: int, until: int | None) -> None:
         """Take `steps` steps, in which runs that have finished `until` episodes wait."""
-        feeds = [runs.feeder(name, x) for name, x in self._shared().items()]
-        active = range(len(self.drivers))
         with restored_afterwards():
-            for _ in range(steps):
-                if until is not None:
-                    unfinished = runs.read("episodes") < until
-                    active = unfinished.repeat_interleave(self.num_envs).nonzero()[:, 0].tolist()
-                    if not active:
-                        return
-                actions = runs.read("source", "choice", "action").flatten().tolist()
-                for i in active:
-                    driver = self.drivers[i]
-                    self.observations[i, 0], *self.outcome[i] = driver.step(actions[i])
-                    self.allowed[i, 0] = 1 if driver.reached_mask is None else driver.reached_mask
-                    self._show(i)
-                for feed in feeds:
-                    feed()
-                runs.advance(1)
+            runs.advance_fed(steps, partial(self._feeder, until, self._shared()))
+
+    def _feeder(
+        self, until: int | None, shared: Tree, runs: range, leaf: Callable[..., Tensor]
+    ) -> Callable[[], bool]:
+        """A function that takes these runs' actions, and tells the runs what happened."""
+        actions = leaf("state", "source", "choice", "action")
+        episodes = None if until is None else leaf("state", "episodes")
+        copies = [(leaf("context", name), x[runs.start : runs.stop]) for name, x in shared.items()]
+        first = runs.start * self.num_envs
+
+        def feed() -> bool:
+            active = list(enumerate(actions.flatten().tolist(), first))
+            if episodes is not None:
+                unfinished = (episodes < until).repeat_interleave(self.num_envs).tolist()
+                active = list(compress(active, unfinished))
+            for i, action in active:
+                driver = self.drivers[i]
+                self.observations[i, 0], *self.outcome[i] = driver.step(action)
+                self.allowed[i, 0] = 1 if driver.reached_mask is None else driver.reached_mask
+                self._show(i)
+            for theirs, ours in copies:
+                theirs.copy_(ours)
+            return bool(active)
+
+        return feed
 
     def snapshot(self) -> list[dict[str, Any]]:
         return [gym_saving.snapshot(driver) for driver in self.drivers]

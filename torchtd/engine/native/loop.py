@@ -1,6 +1,7 @@
 """The compiled loop of a block of runs on the CPU."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,11 @@ class CompiledLoop:
     def __call__(self, flat: list[Tensor], count: int) -> list[Tensor]:
         self.run(self._inputs(flat, count))
         return flat
+
+    def calling_back(self, flat: list[Tensor], count: int, before_step: Callable[[], bool]) -> None:
+        """Take the steps in one call, with `before_step` ahead of each. Entering the loop costs as
+        much as several steps of a small network. Only a `concurrent` loop can do this."""
+        self.run(self._inputs(flat, count), before_step)
 
     def build(self, folder: Path) -> None:
         if not toolchain.compiler():

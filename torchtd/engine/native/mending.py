@@ -28,6 +28,9 @@ def as_function(wrapper: str) -> str | None:
     """The wrapper with its loop as the function `run`, or None if it needs torch's own loader.
 
     Inductor makes the loop a method of a model, whose constructor takes most of the compile time.
+
+    `run` also takes a function to call before each step, or null. The loop ends if that returns
+    false. It travels in the parameter `stream`, for which a CPU has no other use.
     """
     if "constants_->" in wrapper or "aoti_torch_proxy_executor" in wrapper:
         return None
@@ -37,10 +40,14 @@ def as_function(wrapper: str) -> str | None:
         r"(?m)^.*this->kernels_.*$",
     ):
         wrapper = re.sub(unused, "", wrapper)
+    wrapper = wrapper.replace(
+        "_result_scalar) break;", "_result_scalar || (stream && !((bool (*)())stream)())) break;"
+    )
     wrapper = wrapper.replace("AOTInductorModel::run_impl(", "run_impl(")
     wrapper = wrapper.replace("aoti_runtime/model_container.h", "aoti_runtime/model.h")
     return wrapper.replace("this->device_idx_", "-1") + (
-        'extern "C" AOTIRuntimeError run(AtenTensorHandle* inputs, AtenTensorHandle* outputs) '
+        'extern "C" AOTIRuntimeError run(AtenTensorHandle* inputs, AtenTensorHandle* outputs, '
+        "void* before_step) "
         "AOTI_RUNTIME_TRY({ AOTINoGradGuard guard; "
-        "torch::aot_inductor::run_impl(inputs, outputs, nullptr, nullptr); return 0; })\n"
+        "torch::aot_inductor::run_impl(inputs, outputs, before_step, nullptr); return 0; })\n"
     )
