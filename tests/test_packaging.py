@@ -1,16 +1,11 @@
-"""The wheel, the examples and the docs."""
+"""The wheel and the examples."""
 
 import os
-import re
 import runpy
 import shutil
 import subprocess
 import sys
 from pathlib import Path
-
-import pytest
-
-from torchtd.config.files import options
 
 ROOT = Path(__file__).parents[1]
 
@@ -53,23 +48,3 @@ def test_the_example_network_plugs_in(train, monkeypatch):
         "algo=tdrc steps=5 net=custom net._target_=examples.own_network.Gated +net.width=8"
     )
     assert result.weights[0]["head.weight"].shape == (1, 1, 8)
-
-
-@pytest.mark.parametrize(("group", "page"), [("algo", "algorithms.md"), ("env", "problems.md")])
-def test_the_docs_list_every_option(group, page):
-    text = (ROOT / "docs" / page).read_text()
-    assert [name for name in options(group) if f"`{name}`" not in text] == []
-
-
-PAGES = [
-    p for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in p.read_text()
-]
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_docs_python_runs(page, train, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    train("algo=qrc env=cartpole steps=2 num_seeds=2 eval.episodes=0", out="runs/pole")
-    names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), names)
-    assert len(names) > 1

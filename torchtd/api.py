@@ -1,5 +1,6 @@
 """Training and checking from Python."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
@@ -8,7 +9,10 @@ from torchtd import checker
 from torchtd.building.arguments import config_of
 from torchtd.experiment.job import train
 from torchtd.experiment.process import as_keyboard_interrupt, borrowed
+from torchtd.store.summary import divergences
 from torchtd.studies.stored import Result
+
+log = logging.getLogger(__name__)
 
 type Choice = str | Mapping[str, Any] | object
 """One of a group's options, a dictionary of the group's keys, or a part of your own."""
@@ -58,7 +62,10 @@ def run(**arguments: Unpack[Arguments]) -> Result:
         KeyboardInterrupt: after the work so far has been saved. The message names the folder.
     """
     with borrowed(), as_keyboard_interrupt():
-        return Result(train(config_of(arguments)).path)
+        result = Result(train(config_of(arguments)).path)
+        for account in divergences(result.summary):
+            log.warning("%s", account)
+    return result
 
 
 def check(part: object = None, /, **arguments: Unpack[Arguments]) -> None:

@@ -25,6 +25,7 @@ autodoc_default_options = {"members": True, "member-order": "bysource"}
 autodoc_inherit_docstrings = False
 autodoc_typehints = "none"
 napoleon_use_ivar = True
+suppress_warnings = ["ref.python"]  # Attributes of different classes may share a name.
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
@@ -53,6 +54,12 @@ def write_mathml(writer, node):
     raise nodes.SkipNode
 
 
+def keep_as_text(app, kind, name, thing, options, lines):
+    """Docstrings write |δ| and q* as mathematics does, but those are markup in reStructuredText."""
+    outside_code = r"(`.*?`|>>>.*)|([|*])"
+    lines[:] = [re.sub(outside_code, lambda x: x[1] or f"\\{x[2]}", line) for line in lines]
+
+
 def add_index(app, error):
     if not error:
         shutil.copy(Path(app.outdir, "README.html"), Path(app.outdir, "index.html"))
@@ -61,4 +68,5 @@ def add_index(app, error):
 def setup(app):
     app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))
     app.connect("source-read", add_contents)
+    app.connect("autodoc-process-docstring", keep_as_text, priority=400)  # Ahead of napoleon
     app.connect("build-finished", add_index)

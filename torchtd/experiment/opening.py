@@ -43,7 +43,9 @@ def announce(settings: list[Setting], facts: list[Facts], forecasts: list[Foreca
     if shown:
         log.info("Defaults: %s", " ".join(sorted(shown)))
     known = [(s, f) for s, f in zip(settings, forecasts, strict=True) if f]
-    if len(known) <= 8:
+    if len(known) == len(settings) and len({forecast.sentence for _, forecast in known}) == 1:
+        log.info("Theory: %s.", known[0][1].sentence)
+    elif len(known) <= 8:
         for setting, forecast in known:
             log.info("%s: %s.", f"Theory {label(setting.params)}".strip(), forecast.sentence)
     else:
