@@ -128,8 +128,15 @@ def random_mdp(
 ) -> MDP:
     """A continuing task with random successors, rewards, policies and unit-length features.
 
-    The first successor of each state is the next one, so every state is visited. Each policy
-    is half uniform, so no ratio exceeds `actions + 1`.
+    The first successor of each state is the next one, so every state is visited. Each policy is
+    half uniform, so no ratio exceeds `actions + 1`.
+
+    Args:
+        states: the number of states.
+        actions: the number of actions in each state.
+        branching: the number of successors of each state and action. Some may coincide.
+        num_features: the length of each state's feature vector.
+        mdp_seed: the seed from which the MDP is drawn. It is separate from the runs' seeds.
     """
     if states * max(actions * branching, num_features) > MAX_ENTRIES:
         raise InputError(

@@ -51,7 +51,11 @@ def w_to_2w(gamma: float = 0.99) -> MDP:
 
 
 def tsitsiklis_van_roy(gamma: float = 0.99, end_prob: Annotated[float, SHARE] = 0.01) -> MDP:
-    """w → 2w, where the second state loops or ends, and both are updated equally (example 11.1)."""
+    """w → 2w, where the second state loops or ends, and both are updated equally (example 11.1).
+
+    Args:
+        end_prob: the probability that a step from the second state ends the episode.
+    """
     rows = [(0, 0, 1, 1, 0), (1, 0, 1 - end_prob, 1, 0), (1, 0, end_prob, None, 0)]
     outcomes = Outcomes.of(rows, truncated=True)
     return MDP.create(
@@ -60,7 +64,11 @@ def tsitsiklis_van_roy(gamma: float = 0.99, end_prob: Annotated[float, SHARE] = 
 
 
 def baird(gamma: float = 0.99, on_policy: bool = False) -> MDP:
-    """Baird's seven-state star (figure 11.1). `on_policy` makes the behaviour the target too."""
+    """Baird's seven-state star (figure 11.1).
+
+    Args:
+        on_policy: make the behaviour policy the target too. It applies only to state values.
+    """
     dashed = [(s, 0, 1 / 6, to, 0.0) for s in range(7) for to in range(6)]
     solid = [(s, 1, 1.0, 6, 0.0) for s in range(7)]
     star = MDP.create(
@@ -114,7 +122,11 @@ def a_presplit(gamma: float = 1.0) -> MDP:
 
 
 def ve_pair(gamma: float = 0.0, second: bool = False) -> MDP:
-    """Two processes with the same data and different value errors (section 11.6)."""
+    """Two processes with the same data and different value errors (section 11.6).
+
+    Args:
+        second: use the second process, whose two states share one feature. The first has one state.
+    """
     if not second:
         return MDP.create(Outcomes.of([(0, 0, 0.5, 0, 0), (0, 0, 0.5, 0, 2)]), gamma=gamma)
     rows = [(s, 0, 0.5, to, 2 * s) for s in range(2) for to in range(2)]
@@ -122,7 +134,11 @@ def ve_pair(gamma: float = 0.0, second: bool = False) -> MDP:
 
 
 def be_pair(gamma: float = 0.9, second: bool = False) -> MDP:
-    """Two processes with the same data and different Bellman-error minima (example 11.4)."""
+    """Two processes with the same data and different Bellman-error minima (example 11.4).
+
+    Args:
+        second: use the second process, in which B is split into two states that look alike.
+    """
     if not second:
         rows = [(0, 0, 1.0, 1, 0), (1, 0, 0.5, 0, 1), (1, 0, 0.5, 1, -1)]
         return MDP.create(Outcomes.of(rows), gamma=gamma, start=[1, 0], state_names=["A", "B"])

@@ -1,6 +1,9 @@
-"""Users' code may draw from the global generators of NumPy, Python or torch, or make a NumPy
-generator with no seed. It is given states of its own for all of these, so that it follows its run's
-seed and disturbs nobody."""
+"""Private states of the global random generators, for running users' code.
+
+That code may draw from the global generators of NumPy, Python or torch, or make a NumPy generator
+with no seed. It gets states of its own for all of these, so that its draws follow its run's seed
+and disturb no other code.
+"""
 
 import random
 from collections.abc import Iterator

@@ -20,7 +20,7 @@ TRAINING, EVALUATION = 0, 1
 
 
 def make_env(env_id: str, time_limit: int | None = None, **kwargs: Any) -> gym.Env[Any, Any]:
-    """`time_limit` is the registered one if None, and lifted if 0."""
+    """Make a Gymnasium environment. A `time_limit` of None keeps its own, and 0 removes it."""
     try:
         if env_id.startswith("MinAtar/") and env_id not in gym.registry:
             from minatar.gym import register_envs
@@ -38,17 +38,18 @@ def make_env(env_id: str, time_limit: int | None = None, **kwargs: Any) -> gym.E
 
 
 class Origin(NamedTuple):
-    """What makes a new environment the one that a run trained in.
+    """What is needed to make a new environment the same as the one that a run trained in.
 
     Attributes:
-        seed: of its constructor, which may draw a layout.
-        wrappers: what its wrappers had learned, which they then keep.
+        seed: the seed under which its constructor ran, since that may draw a random layout.
+        wrappers: what its wrappers had learned, such as running means, packed as bytes.
     """
 
     seed: int
     wrappers: bytes | None = None
 
     def lend_statistics(self, env: Any) -> None:
+        """Give `env`'s wrappers the saved statistics, and stop them from updating those."""
         if self.wrappers:
             Attributes(env).write(unpacked(self.wrappers))
             freeze_statistics(env)
@@ -61,7 +62,7 @@ class Driver:
 
     Args:
         masks: whether to read the environment's action masks.
-        origin: by default the constructor has the driver's own seed.
+        origin: the environment to reproduce. By default one is built with the driver's own seed.
 
     Attributes:
         obs, mask: the observation to act on, and which actions it allows, if not all.
@@ -114,8 +115,10 @@ class Driver:
         Attributes(self.env).reseed(seed)
 
     def step(self, action: int) -> tuple[Array, float, bool, bool]:
-        """The observation reached, the reward, terminated and truncated. A terminal observation
-        is never read: the next episode's first takes its place."""
+        """Take an action, and return the observation reached, the reward, terminated and truncated.
+
+        A terminal observation is never read: the next episode's first takes its place.
+        """
         self.steps += 1
         self.actions.append(action)
         with self.generators:
@@ -173,8 +176,11 @@ def stream_seed(*keys: int) -> int:
 
 
 def _give_own_generators(env: Any) -> None:
-    """Gymnasium makes its generators on first use, too late to be seeded or saved. And spaces
-    that belong to the class would share theirs among all its instances."""
+    """Make sure that the environment and its spaces have random generators of their own.
+
+    Gymnasium makes its generators on first use, too late to be seeded or saved. And a space that is
+    a class attribute would share its generator among all the instances.
+    """
     if env._np_random is None:
         env.np_random = np.random.default_rng(0)
     for name in ("observation_space", "action_space"):

@@ -45,8 +45,12 @@ def snapshot(driver: Driver) -> dict[str, Any]:
 
 
 def restore(driver: Driver, saved: dict[str, Any], step: int, by_playing: bool = False) -> Restored:
-    """Write the attributes back if they are the whole state. Otherwise, or `by_playing`, play
-    the episode again. If that ends elsewhere, begin a new one on a new random stream."""
+    """Bring a driver's environment back to a `snapshot`, and say how well that worked.
+
+    If the saved attributes are the whole state, they are written back. Otherwise, or if
+    `by_playing` is true, the unfinished episode is played again with the same actions. If that ends
+    somewhere else, a new episode begins on a new random stream.
+    """
     own = unpacked(saved["driver"])
 
     def matching() -> set[str]:

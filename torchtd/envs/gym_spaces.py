@@ -50,7 +50,7 @@ class Adapter:
             self.dtype = np.int64 if wide_unsigned else box.dtype
 
     def observation(self, obs: Any) -> Array:
-        """Raises if `obs` is not finite, or not among a discrete space's values."""
+        """`obs` as an array. Raises if it is not finite, or not among a discrete space's values."""
         try:
             array = self._converted(obs)
         except (TypeError, ValueError, KeyError, IndexError) as error:
@@ -66,7 +66,11 @@ class Adapter:
         return np.concatenate([np.ravel(part.start) for _, part in innermost(self.space)])
 
     def allowed(self, mask: Any, must_allow: bool = True) -> Array:
-        """An action mask as booleans. Where it may allow nothing, that reads as everything."""
+        """An action mask as booleans.
+
+        A mask that allows no action is an error if `must_allow`, and otherwise is read as allowing
+        every action.
+        """
         flags, count = np.ravel(mask), self.spaces.num_actions
         if flags.shape != (count,) or not ((flags == 0) | (flags == 1)).all():
             raise InputError(
@@ -123,7 +127,10 @@ def _pixels(space: Any) -> Array:
 
 
 def innermost(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """The spaces inside any dictionaries and tuples, each after the keys that lead to it."""
+    """Yield (path, space) for each space inside any nested dictionaries and tuples.
+
+    The path is the keys and indices that lead to that space.
+    """
     if isinstance(space, gs.Dict | gs.Tuple):
         children = space.spaces.items() if isinstance(space, gs.Dict) else enumerate(space.spaces)
         for key, child in children:

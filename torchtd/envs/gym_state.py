@@ -40,8 +40,10 @@ _REBUILDERS: dict[str, Any] = {x.__name__: x for x in (_array, deque, OrderedDic
 
 
 class _Writer(pickle.Pickler):
-    """Attributes:
-    arrays: those that were written, by the block of memory that each looks at.
+    """A pickler that refuses anything but plain values.
+
+    Attributes:
+        arrays: the arrays that were written, grouped by the block of memory that each is a view of.
     """
 
     arrays: dict[int, dict[int, Any]]
@@ -74,7 +76,13 @@ def _block(array: Any) -> int:
 
 
 def packed(plain: Any, keep_sharing: bool = True, arrays: Any = None) -> bytes:
-    """Without `keep_sharing` of one list between two places, equal values give equal bytes."""
+    """A plain value as bytes.
+
+    Args:
+        keep_sharing: whether an object that occurs twice is still one object when unpacked. If
+            false, equal values give equal bytes, so that the bytes can be compared.
+        arrays: a dictionary in which to collect the arrays, as `_Writer.arrays` does.
+    """
     writer = _Writer(stream := io.BytesIO(), 5)
     writer.fast, writer.arrays = not keep_sharing, {} if arrays is None else arrays
     writer.dump(plain)
@@ -82,7 +90,7 @@ def packed(plain: Any, keep_sharing: bool = True, arrays: Any = None) -> bytes:
 
 
 def unpacked(content: bytes) -> Any:
-    """Builds plain values alone, so that it runs no code from a file."""
+    """The inverse of `packed`. It builds only plain values, so it runs no code from a file."""
     return _Reader(io.BytesIO(content)).load()
 
 
@@ -114,11 +122,12 @@ def layers(env: Any) -> dict[str, Any]:
 
 
 class Attributes:
-    """What an environment holds at this moment.
+    """What an environment holds at this moment, by the path that leads to each value.
 
     Attributes:
         values: each plain value, or the state of a generator.
-        prints: bytes to compare, for those and for what cannot be set, such as a list's length.
+        prints: a fingerprint of each of those, as bytes to compare. There is one too for what can
+            be compared but not set, such as a list's length.
         hidden: the names of the parts that are not plain.
     """
 
@@ -205,7 +214,7 @@ class Attributes:
         self.prints[path], self.values[path] = packed(plain, False, self._arrays), plain
 
     def _label(self, path: Path, text: str) -> None:
-        """For what can be compared, but not set."""
+        """Record a fingerprint for something that can be compared, but not set."""
         self.prints[path] = text.encode()
 
 
@@ -220,7 +229,7 @@ def of_wrappers(values: dict[Path, Any]) -> dict[Path, Any]:
 
 
 def freeze_statistics(env: Any) -> None:
-    """Gymnasium's normalising wrappers stop learning their means and variances."""
+    """Stop Gymnasium's normalising wrappers from updating their means and variances."""
     for layer in keeps_statistics(env):
         layer.update_running_mean = False
 

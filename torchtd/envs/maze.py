@@ -29,20 +29,29 @@ _PAYS = {"A": -0.1, ".": -0.1, "V": -1.0, "E": 1.0}
 
 @dataclass(frozen=True)
 class Maze:
-    """Entering an exit pays 1, a vortex −1, and any other move −0.1, as does bumping into the
-    edge. Staying pays 0. An exit ends the episode, unless the task is `continuing`."""
+    """A grid of cells, in which the agent moves one cell at a time or stays.
+
+    Entering an exit pays 1, a vortex −1, and any other move −0.1, as does bumping into the edge.
+    Staying pays 0. An exit ends the episode, unless the task is `continuing`.
+    """
 
     rows: tuple[str, ...]
     continuing: bool = False
 
     @classmethod
     def parse(cls, text: str = DEFAULT, continuing: bool = False) -> "Maze":
-        """Cells may be in either case, and apart or not. Empty rows are skipped."""
+        """Read a maze from text, with a line for each row.
+
+        Letters may be in either case, and cells may have separators between them or not. Empty rows
+        are skipped.
+        """
         rows: list[str] = []
         for number, line in enumerate(text.splitlines(), 1):
             row = "".join(c for c in line.upper() if not c.isspace() and c not in ',;|"')
-            for cell in (c for c in row if c not in _PAYS):
-                raise InputError(f"line {number} has {cell!r}, but a cell is one of A, V, E and .")
+            if strangers := [c for c in row if c not in _PAYS]:
+                raise InputError(
+                    f"line {number} has {strangers[0]!r}, but a cell is one of A, V, E and ."
+                )
             if re.search(r"[^\s,;]\s*[,;]\s*[,;][\s,;]*[^\s,;]", line):
                 raise InputError(f"line {number} has an empty cell; write . for a plain one")
             if row and rows and len(row) != len(rows[0]):

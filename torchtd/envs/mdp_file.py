@@ -36,7 +36,14 @@ class _Loader(TEXT_LOADER):  # type: ignore[misc]
 
 
 def read_mdp(file: str | Path, gamma: float | None = None) -> MDP:
-    """Read and check an MDP. `gamma` replaces the file's."""
+    """Read a finite MDP from a YAML file, and check it. The format is in docs/problems.md.
+
+    A file that cannot be read, or that describes no valid MDP, raises `InputError`.
+
+    Args:
+        file: the file's path.
+        gamma: a discount to use in place of the file's.
+    """
     try:
         require_modest(text := Path(file).read_bytes(), _MOST_REPEATED)
         return _parse(yaml.load(text, _Loader), gamma)
@@ -58,7 +65,15 @@ def from_file(gamma: float | None = None, file: str | None = None) -> MDP:
 
 
 def write_mdp(mdp: MDP, file: str | Path) -> None:
-    """Write `mdp` as a file that `read_mdp` and `env=file` read."""
+    """Write a finite MDP as a YAML file that `read_mdp` and `env=file` read.
+
+    The format cannot hold truncations, or a weighting of states that is the MDP's own. An MDP with
+    either raises `InputError`.
+
+    Args:
+        mdp: the MDP to write.
+        file: the path to write to. A file that is already there is replaced.
+    """
     if mdp.outcomes.truncated.any() or mdp.weighting is not None:
         raise InputError("an MDP file cannot hold truncations, or a weighting of its own")
 
@@ -162,10 +177,10 @@ def _features(states: dict[str, dict[str, Any]]) -> list[list[float]] | None:
 
 
 def _shares(node: Any, where: str, names: list[str]) -> Array:
-    """Probabilities by name, where a name alone is certain."""
+    """A probability for each of `names`, from a mapping, or from one name that then gets 1."""
     shares = {node: "1"} if isinstance(node, str) else _mapping(node, where)
-    for name in shares.keys() - set(names):
-        raise InputError(f"{where} names {name!r}, which does not exist")
+    if strangers := shares.keys() - set(names):
+        raise InputError(f"{where} names {next(iter(strangers))!r}, which does not exist")
     return np.array([_number(shares.get(name, "0"), where) for name in names])
 
 
@@ -180,10 +195,10 @@ def _fields(node: Any, where: str, known: Sequence[str], required: Sequence[str]
     fields = {key.lower().replace("behaviour", "behavior"): x for key, x in written.items()}
     if len(fields) < len(written):
         raise InputError(f"{where} has a key twice, in two spellings")
-    for key in fields.keys() - set(known):
-        raise InputError(f"in {where}: {unknown('key', key, known)}")
-    for key in set(required) - fields.keys():
-        raise InputError(f"{where} lacks {key!r}")
+    if strangers := fields.keys() - set(known):
+        raise InputError(f"in {where}: {unknown('key', next(iter(strangers)), known)}")
+    if missing := set(required) - fields.keys():
+        raise InputError(f"{where} lacks {next(iter(missing))!r}")
     return fields
 
 

@@ -15,9 +15,10 @@ from torchtd.errors import InputError
 
 
 class Placed(Task):
-    """The task on the device and in the dtype of `like`, with each result's form checked.
+    """A task moved to the device and dtype of `like`, with the form of each result checked.
 
-    Its state is a tensor, or else a flat dictionary of the tensors in the task's own.
+    If the task's own state is one tensor, so is this one's. Any other state is flattened into a
+    dictionary of its tensors, by their paths.
     """
 
     def __init__(self, task: Task, like: Tensor) -> None:
@@ -98,7 +99,7 @@ class Placed(Task):
         return packed.get("", packed)
 
     def _unpacked(self, state: Any) -> Any:
-        """A copy, since the task may change it in place."""
+        """The state in the task's own form. It is a copy, as the task may change it in place."""
         parts = [state] if isinstance(state, Tensor) else [state[name] for name in self.first]
         return self.structure.unflatten([x.clone() for x in parts])
 

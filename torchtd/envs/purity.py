@@ -47,8 +47,11 @@ def require_pure(placed: Placed) -> None:
 
 
 def _assigned_in_steps(task: Task) -> list[tuple[str, str]]:
-    """The place and name of each attribute that `reset`, `step` or `observe` may assign to,
-    themselves or through the methods that they call."""
+    """Find the attributes that `reset`, `step` or `observe` may assign to.
+
+    The methods that they call count too. Each result is a place in the source, and the attribute's
+    name.
+    """
     reached = ["reset", "step", "observe"]
     for name in reached:
         if code := getattr(getattr(type(task), name, None), "__code__", None):

@@ -27,7 +27,7 @@ def lookup(table: Tensor, index: Tensor) -> Tensor:
 
 
 def column(values: Array, like: Tensor) -> Tensor:
-    """A table for `lookup`, of a single row if all are the same."""
+    """`values` as a table for `lookup`. If they are all the same, it has a single row."""
     same = (values == values[0]).all()
     return like.new_tensor(np.asarray(values[:1] if same else values, float))
 

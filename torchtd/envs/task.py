@@ -22,7 +22,10 @@ class Spaces:
     """An environment's actions and observations.
 
     Attributes:
-        low, high: bounds shaped like an observation, which features cover.
+        num_actions: how many actions there are. They are numbered from 0.
+        low: the lower bounds, shaped like an observation. Features cover the box from `low` to
+            `high`.
+        high: the upper bounds, in the same shape.
         sizes: how many values each coordinate takes, if all are discrete. They count from 0.
         pixels: which coordinates are bytes from 0 to 255.
     """
@@ -39,6 +42,7 @@ class Spaces:
 
     @classmethod
     def discrete(cls, num_actions: int, sizes: tuple[int, ...]) -> "Spaces":
+        """Spaces in which coordinate i of an observation is a whole number below `sizes[i]`."""
         return cls(num_actions, np.full(len(sizes), -0.5), np.array(sizes) - 0.5, sizes)
 
 
@@ -50,6 +54,7 @@ class Task:
     """
 
     spaces: Spaces
+    """Its actions and observations. Every task must set this."""
     reset_draws = 0
     """How many uniform numbers `reset` is given."""
     step_draws = 0
@@ -63,17 +68,17 @@ class Task:
     bounded = True
     """Whether observations stay within the bounds of `spaces`."""
     network = "mlp"
-    """The option of `net` that it gets from `net=auto`, and in place of an algorithm's `mlp`.
+    """The option of `net` to use when `net=auto`, or when an algorithm's default is `mlp`.
 
     It is read from the class. A `net` that the user gives always wins.
     """
     coordinates: Sequence[str] = ()
     """What the numbers of an observation are called, in figures."""
     defaults: Defaults = ()
-    """The sizes and step sizes that suit it, where they differ from those of any task."""
+    """Defaults that suit this task, such as sizes and step sizes, in place of the general ones."""
 
     def reset(self, uniform: Tensor) -> Any:
-        """An episode's first state."""
+        """An episode's first state, made from the `reset_draws` random numbers in `uniform`."""
         raise NotImplementedError
 
     def restart(self, state: Any, uniform: Tensor) -> Any:
@@ -84,11 +89,15 @@ class Task:
         return self.reset(uniform)
 
     def step(self, state: Any, action: Tensor, uniform: Tensor) -> tuple[Any, Tensor, Tensor]:
-        """The next state, the reward, and whether the episode terminated."""
+        """Take one action, and return the next state, the reward and whether that terminated.
+
+        `action` is an integer tensor that holds one action's number. `uniform` holds `step_draws`
+        random numbers, which must be the step's only source of randomness.
+        """
         raise NotImplementedError
 
     def observe(self, state: Any) -> Tensor:
-        """What the agent is shown, shaped like `spaces.low`."""
+        """What the agent is shown, shaped like `spaces.low`. By default it is the state itself."""
         return state
 
     def sketch(self, obs: Array) -> Sketch:

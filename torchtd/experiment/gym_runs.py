@@ -28,8 +28,10 @@ class GymRuns:
 
     Attributes:
         masks: whether actions keep to the environment's masks.
-        origin: that of a trained policy which the runs evaluate, if there is one.
-        begin: from the inputs to the state of the runs' sources at an episode's start.
+        origin: the `Origin` of the environment in which the evaluated policy was trained, if that
+            policy is a trained agent.
+        begin: a function from the environments' inputs to the state that the runs' sources of
+            experience have at an episode's start.
     """
 
     begin: Callable[[Tree], Tree]
@@ -129,7 +131,7 @@ class GymRuns:
     def put_back(
         self, snapshots: list[dict[str, Any]], runs: Runs, by_playing: bool
     ) -> list[Restored]:
-        """Where an environment cannot return to its snapshot, its run begins a new episode."""
+        """Restore each environment to its snapshot. One that cannot be begins a new episode."""
         steps = runs.read("step").repeat_interleave(self.num_envs).tolist()
         each = zip(self.drivers, snapshots, steps, strict=True)
         outcomes = [gym_saving.restore(*own, by_playing) for own in each]

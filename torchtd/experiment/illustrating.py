@@ -16,7 +16,10 @@ _STEPS_SHOWN = 200
 
 
 def pictures(folder: Path, setting: Setting) -> dict[str, bytes]:
-    """Those that suit the first run, as image files. None of them can fail the job."""
+    """The pictures that suit the first run, as the bytes of image files by name.
+
+    One that fails is left out, so that it cannot fail the job.
+    """
     agent, found = cache(partial(load, folder)), {}
     makers: dict[str, Callable[[], bytes]] = {
         "against_true": lambda: as_png(values.against_true(agent(), setting)),

@@ -84,7 +84,10 @@ def _compared(config: Config) -> tuple[Config, bool]:
 
 
 class Job:
-    """Building one checks it. Its chunks then train in turn, each with a checkpoint of its own."""
+    """All the runs of one config, divided into chunks that fit in memory.
+
+    Building a job checks it. `run` then trains the chunks in turn, each with its own checkpoint.
+    """
 
     def __init__(self, config: Config, must_compile: bool = False) -> None:
         self.must_compile, self.settings = must_compile, grid(config)
@@ -122,7 +125,7 @@ class Job:
         return most
 
     def _consult_meters(self) -> None:
-        """What each metric is, and each setting's forecast and size of values."""
+        """Collect the metrics' descriptions, and each setting's forecast and scale of values."""
         self.about = {name: About(x.label, None, -1) for name, x in DIAGNOSTICS.items()}
         self.notes: dict[str, None] = {}
         self.scales = np.zeros(len(self.settings))
@@ -137,7 +140,7 @@ class Job:
                 self.forecasts[i] = forecast
 
     def run(self, folder: RunFolder, received: list[int], quiet: bool) -> None:
-        """`received` fills with the signals that ask the job to stop."""
+        """Train every chunk and write the results. Signals to stop arrive in `received`."""
         self.folder, self.received = folder, received
         self._check_checkpoints()
         facts = [population.assembly.facts for population in self.populations]
@@ -194,12 +197,13 @@ class Job:
             )
 
     def _complete(self, chunk: Chunk, before: int) -> None:
-        """`before` is the progress of the earlier chunks."""
+        """Train a chunk to the end of the budget. `before` is the earlier chunks' progress."""
         saved = self.folder.read_checkpoint(chunk.checkpoint, verify=False)
         history, population = self._blank_history(), self.populations[chunk.batch]
         if saved:
             history.restore(saved["history"])
-            # A budget's last point is measured in its own way. If that role moves, it is redone.
+            # A budget's last point is measured more fully than the others. So the latest saved
+            # point is measured again if a new budget makes it the last, or no longer the last.
             if bool(saved["weights"]) != history.complete:
                 history.length = min(history.length, len(saved["history"]["points"]) - 1)
         if not history.complete:
@@ -221,7 +225,11 @@ class Job:
         return Collection(self.folder, self.first, self.chunks, self._blank_history())
 
     def _engine(self, saved: dict[str, Any] | None) -> Engine:
-        """Compiled runs go on in the blocks that they began in, which keeps every bit."""
+        """The engine for a chunk.
+
+        Compiled runs resume with the block size that they began with, so that their results stay
+        the same to the last bit.
+        """
         began = saved["runs"]["engine"] if saved else {"compiled": False}
         block = began["block"] if began["compiled"] else self.first.block_runs
         compiled = self.first.engine == "compiled"

@@ -9,7 +9,7 @@ from torchtd.meters.forecast import Forecast
 
 log = logging.getLogger(__name__)
 
-_ANNOUNCED = {  # Tuned values that are worth a line, unless they are these.
+_ANNOUNCED = {  # Defaults that are worth announcing, unless they have the value here.
     "optim.lr": None,
     "optim.decay_steps": 0,
     "algo.aux_lr_ratio": 1,
@@ -25,9 +25,9 @@ _ANNOUNCED = {  # Tuned values that are worth a line, unless they are these.
 
 
 def announce(settings: list[Setting], facts: list[Facts], forecasts: list[Forecast | None]) -> None:
-    """The given keys that do nothing, the defaults that were chosen, and what theory says.
+    """Log the given keys that have no effect, the notable defaults, and what theory forecasts.
 
-    `facts` are those of each batch.
+    `facts` has an entry for each batch.
     """
     config = settings[0].config
     idle = {key for key in config if not any(has_effect(key, each) for each in facts)}

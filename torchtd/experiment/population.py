@@ -50,8 +50,10 @@ _UNTIL = ("context", "until")
 
 
 class Population:
-    """Settings × seeds, setting by setting. Building one checks it and costs little; `start`
-    makes the runs, or a chunk of them.
+    """The runs of a batch: every setting with every seed, ordered by setting.
+
+    Building one checks the settings and costs little. `start` then makes the runs, or a chunk of
+    them.
 
     Attributes:
         steps: the steps that the runs have taken, each over all its environments.
@@ -94,7 +96,7 @@ class Population:
             self.prepared = settings, seeds
 
     def metric_names(self) -> list[str]:
-        """Found by measuring one run."""
+        """The metrics that these runs will have, found by measuring one trial run."""
         trial = copy.copy(self)
         trial.prepare(self.settings[:1], self.seeds[:1])
         with closing(trial):
@@ -107,7 +109,10 @@ class Population:
         return [name for name in (*measured, *ratios) if not name.startswith("total_")]
 
     def require_fit(self, saved: dict[str, Any], migrated: bool) -> None:
-        """A checkpoint that was `migrated` may lack leaves, or have them in another type."""
+        """Refuse a checkpoint whose tensors differ from these runs' in name, shape or dtype.
+
+        One that was `migrated` from an older format may lack some, or have them in another dtype.
+        """
         state = saved["state"][0]
         if migrated:
             blank = tree_map(lambda x: torch.zeros((), dtype=x[1]).expand(1, *x[0]), self.shapes)
@@ -140,8 +145,10 @@ class Population:
                 self.gym.restore(saved["environments"], self.runs)
 
     def advance(self, point: int, most: int, previous: int | None = None) -> bool:
-        """Make at most `most` updates towards an evaluation point, and say if it is reached. Given
-        the `previous` point, it samples some of those steps for the diagnostics."""
+        """Make at most `most` updates towards an evaluation point, and say if it is reached.
+
+        If the `previous` point is passed too, some of the steps are sampled for the diagnostics.
+        """
         if self.by_episodes and point != self.until:
             self.until = point
             self.runs.write(torch.full_like(self.context["until"], point), *_UNTIL)
@@ -196,7 +203,10 @@ class Population:
         return found
 
     def diagnose(self) -> dict[str, Array]:
-        """Each diagnostic, as `[runs]`, and their `quantiles`. They are NaN for the other runs."""
+        """Each diagnostic as `[runs]`, and the `quantiles` of the weights and values.
+
+        Runs that are not diagnosed get NaN.
+        """
         if not (self.sampler and self.sampler.samples):
             return {}
         rows, found = self.sampler.rows, {}
@@ -225,7 +235,7 @@ class Population:
         }
 
     def first_run(self) -> tuple[Tree, Tree]:
-        """The first run's state and given values, as the program takes them."""
+        """The first run's state and context, as the program takes them."""
         with blaming("A trial step failed"):
             state, context = self._initial(self.settings[:1], self.seeds[:1], trial=True)
         return tree_map(itemgetter(0), state), tree_map(itemgetter(0), context)
@@ -250,7 +260,7 @@ class Population:
         return GymRuns(self.problem, self.like, self.setting.num_envs, origin)
 
     def _try_one_run(self) -> int:
-        """Show up a faulty network early, and estimate a run's memory."""
+        """Try one run, so that a faulty network fails early, and estimate its memory in bytes."""
         state, context = self.first_run()
         self.shapes = tree_map(lambda x: (x.shape, x.dtype), state)
         tables = find_tables(self.program, state, context)
@@ -326,7 +336,10 @@ def _program_on_cpu(setting: Setting, of_the_pause: bool = False) -> Program:
 
 def _conformed(saved: Tree, fresh: Tree, count: int | None = None) -> Tree:
     """A saved state in the layout of a `fresh` one, whose first run supplies what it lacks.
-    The trace of a large table has no axis for its one stream, which an earlier format gave it."""
+
+    An earlier format gave a large table's eligibility trace an extra axis of length 1, for its one
+    stream of experience. That axis is dropped.
+    """
     count, found = count or len(saved["step"]), {}
     for name, branch in fresh.items():
         if isinstance(branch, dict):

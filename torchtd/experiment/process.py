@@ -1,4 +1,7 @@
-"""Settings of the whole process. A command keeps them, and a caller gets its own back."""
+"""Options that affect the whole process: garbage collection, logging and threads.
+
+A command sets them for good. A call from Python restores the caller's own afterwards.
+"""
 
 import gc
 import logging
@@ -14,8 +17,11 @@ _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
 
 def tune_process() -> None:
-    """Importing and tracing make millions of objects that last, which Python's collector would
-    search again and again. And NumPy's idle threads would spin on the cores that train."""
+    """Make Python collect garbage rarely, and NumPy's idle threads go to sleep soon.
+
+    Importing, and tracing a step to compile it, make millions of lasting objects, which the
+    collector would search again and again. Idle threads would spin on the cores that train.
+    """
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
@@ -30,7 +36,10 @@ def show_log() -> None:
 
 @contextmanager
 def borrowed() -> Iterator[None]:
-    """The same for the length of a block. A program that has set up logging keeps it as it is."""
+    """Collect garbage rarely and show torchtd's log, for the length of a block.
+
+    A program that has set up logging keeps it as it is.
+    """
     logger, thresholds = logging.getLogger("torchtd"), gc.get_threshold()
     before = list(logger.handlers), logger.level, logger.propagate
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
@@ -60,7 +69,10 @@ def as_keyboard_interrupt(out: str | None = None) -> Iterator[None]:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Threads inside these small operators only slow them, and would make sums vary."""
+    """Keep torch to one thread within a block.
+
+    More threads would only slow operators this small, and would make sums vary in their rounding.
+    """
     import torch
 
     threads = torch.get_num_threads()

@@ -21,7 +21,9 @@ class _Bar(tqdm):  # type: ignore[type-arg]
 
 
 class Progress:
-    """Rates count only the steps that this command has trained, and only the time spent on them.
+    """Shows how far a job has come.
+
+    Rates count only the steps that this command has trained, and only the time spent on them.
 
     Args:
         total: the steps or episodes of each run, summed over the job's chunks.

@@ -65,15 +65,23 @@ def record(
     action_mask: bool = True,
     kwargs: dict[str, Any] | None = None,
 ) -> pl.DataFrame:
-    """A log that `evaluate` reads.
+    """Play episodes under a behaviour policy, and return them as a log that `evaluate` reads.
+
+    The log is a Polars data frame with a row for each step.
 
     Args:
-        env: one of our problems' names, or a Gymnasium id.
-        behavior, target: functions of observations `[B, d]`, agents or run folders. A finite
-            problem has its own; otherwise the behaviour is uniform and no target is recorded.
-        time_limit: if left out, the environment's own, or else 1,000 steps.
-        action_mask: whether policies keep to the environment's action masks.
-        kwargs: for `gymnasium.make`.
+        env: the name of one of torchtd's problems, or a Gymnasium id.
+        episodes: how many episodes to play.
+        behavior: the policy that acts: a function from observations `[B, d]` to probabilities, an
+            agent or a run folder. By default it is a finite MDP's own, and otherwise uniform.
+        target: the policy to be judged, in the same forms. Its probabilities are logged too. By
+            default it is a finite MDP's own, and otherwise there is none.
+        behavior_epsilon: the share of uniformly random actions to mix into the behaviour.
+        time_limit: the most steps in an episode. By default it is the environment's own limit, or
+            else 1,000.
+        seed: the seed of the environment and of the actions.
+        action_mask: whether the policies keep to the environment's action masks.
+        kwargs: keywords for `gymnasium.make`.
     """
     episodes = Number(1, whole=True)("episodes", episodes)
     time_limit = Number(1, whole=True, optional=True)("time_limit", time_limit)
@@ -131,7 +139,10 @@ def _by_state(name: str, probabilities: Array, epsilon: float = 0.0) -> Policy:
 def _play(
     drivers: list[Driver], episodes: int, behavior: Policy, rng: np.random.Generator
 ) -> tuple[dict[str, Array], Array, Array | None]:
-    """Each environment plays a fixed share of the episodes, so short ones are not favoured."""
+    """Play the episodes, and return the log's columns, its observations and any action masks.
+
+    Each environment plays a fixed share of the episodes, so that short ones are not favoured.
+    """
     playing, rows, observations, masks = dict(enumerate(drivers)), [], [], []
     adapter = drivers[0].adapter
     everything = np.ones(adapter.spaces.num_actions, bool)

@@ -39,8 +39,11 @@ def _handling(handler: Callable[[int, Any], None]) -> Iterator[None]:
 
 @contextmanager
 def stopping_at_once(out: Path) -> Iterator[list[int]]:
-    """For stretches in which all the work so far is on disk. Gives the list of signals received.
-    Only the first stops the work: later ones must not cut short what it set going."""
+    """Raise `Interrupted` as soon as a signal arrives. Yields the list of signals received.
+
+    This is for stretches in which all the work so far is on disk. Only the first signal raises, so
+    that later ones cannot cut short the cleaning up.
+    """
     received: list[int] = []
 
     def stop(number: int, frame: object) -> None:
@@ -54,7 +57,10 @@ def stopping_at_once(out: Path) -> Iterator[list[int]]:
 
 @contextmanager
 def noting(received: list[int]) -> Iterator[None]:
-    """Signals only join the list, for the work to stop when it can. A second Ctrl-C stops it."""
+    """Only add signals to `received`, so that the work can stop when it is ready.
+
+    A second Ctrl-C stops it at once.
+    """
     times: list[float] = []
 
     def note(number: int, frame: object) -> None:
@@ -69,8 +75,11 @@ def noting(received: list[int]) -> Iterator[None]:
 
 
 def handled_by_host(received: list[int]) -> bool:
-    """Pass each signal on to the program around us, if that has a handler, as submitit has to
-    requeue its job. If this returns true, the host wants the work to go on."""
+    """Pass each signal on to the calling program's own handler, if it has one.
+
+    Submitit, for example, has one that requeues its job. Returns true if every signal had such a
+    handler and it returned, which means that the work should go on.
+    """
     handlers: dict[int, Any] = {number: signal.getsignal(number) for number in received}
     hosts = {
         k: x for k, x in handlers.items() if callable(x) and x is not signal.default_int_handler
@@ -82,7 +91,10 @@ def handled_by_host(received: list[int]) -> bool:
 
 @contextmanager
 def supervising(out: Path) -> Iterator[None]:
-    """For the parent of workers that `serve` it: a signal has them save, and then ends them."""
+    """On a signal, have the worker processes save, and then end them.
+
+    This is for the parent of workers that have called `serve`.
+    """
 
     def stop(number: int, frame: object) -> None:
         workers = multiprocessing.active_children()

@@ -25,8 +25,11 @@ class Point(NamedTuple):
 
 
 class About(NamedTuple):
-    """What a report needs to know of a metric. Unless told otherwise, it judges methods by the
-    metric of the highest `priority` that they all have."""
+    """What a report needs to know of a metric.
+
+    Unless told otherwise, a report judges methods by the metric of the highest `priority` that they
+    all have.
+    """
 
     label: str
     better: Better = "lower"
@@ -34,11 +37,13 @@ class About(NamedTuple):
 
 
 class Meter:
-    """Attributes:
-    about: each metric that it may give.
-    scale: the size of the true values and the rewards, for judging divergence; 0 if unknown.
-    forecasts: what theory predicts for each setting, where it does.
-    notes: what a user should know of its metrics, before training.
+    """Computes some metrics for all the runs of a batch.
+
+    Attributes:
+        about: each metric that it may give.
+        scale: the size of the true values and the rewards, for judging divergence; 0 if unknown.
+        forecasts: what theory predicts for each setting, where it does.
+        notes: what a user should know of its metrics, before training.
     """
 
     about: Mapping[str, About] = {}
@@ -47,7 +52,7 @@ class Meter:
     notes: Sequence[str] = ()
 
     def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
-        """From the runs and their value networks' weights to metrics, each `[runs]`."""
+        """Each metric as an array `[runs]`. `weights` are those of the runs' value networks."""
         raise NotImplementedError
 
     def serves(self, wanted: Collection[str]) -> bool:

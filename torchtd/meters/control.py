@@ -44,8 +44,11 @@ def episode_cap(assembly: Assembly) -> int:
 
 
 def final_episodes(assembly: Assembly, length: float) -> int:
-    """How many episodes of about this length the last point gets. It is the one that is quoted,
-    and ten hands of Blackjack would say nothing."""
+    """How many evaluation episodes the last point gets, if each takes about `length` steps.
+
+    It may get more than the other points, since its figure is the one that is quoted, and ten hands
+    of Blackjack would say nothing.
+    """
     setting = assembly.setting
     budget = setting.steps or (setting.episodes or 0) * length
     fitting = int(min(_FINAL_SHARE * budget, _MOST_FINAL_STEPS) / length)
@@ -53,13 +56,17 @@ def final_episodes(assembly: Assembly, length: float) -> int:
 
 
 def greedy_metrics(assembly: Assembly, returns: Array, excess: Array) -> dict[str, Array]:
-    """Differential values are no returns, so they have no overestimation."""
+    """The greedy policy's metrics by name.
+
+    `excess` is how far the start state's value lies above the discounted return. Differential
+    values do not estimate a return, so for them it is left out.
+    """
     differential = assembly.setting.algo.differential
     return {"eval_return": returns} | ({} if differential else {"overestimation": excess})
 
 
 class ExactControl(Meter):
-    """On a finite MDP the greedy policy's return is computed, not sampled."""
+    """Measures the greedy policy on a finite MDP, where its return is computed and not sampled."""
 
     about = EVAL_RETURN | {
         "optimal_actions": About("optimal actions", "higher"),
@@ -202,7 +209,7 @@ class GreedyTask(_OnTask):
 
 
 class StartValue(_OnTask):
-    """Without a model, a prediction shows in the value of one start state."""
+    """The learned value of one start state, for prediction on a task that has no model."""
 
     about = START_VALUE
 

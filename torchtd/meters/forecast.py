@@ -24,10 +24,15 @@ _STEP_SIZE_ALONE = (
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
-    """Attributes:
-    solutions: where the expected update rests, `[tables of features, d]`.
-    stable: whether it converges there; None for a method that solves directly, and for a network.
-    max_step_size: the largest stable step size of plain SGD.
+    """What linear theory predicts for one setting.
+
+    Attributes:
+        solutions: the fixed point of the expected update, for each matrix of features: `[matrices,
+            d]`.
+        stable: whether the expected update converges there. It is None for a method that solves
+            directly, and for a nonlinear network.
+        max_step_size: the largest stable step size of plain SGD.
+        sentence: the forecast in words.
     """
 
     solutions: Array
@@ -47,8 +52,11 @@ def forecasts(settings: list[Setting], rule: Rule, tables: list[Array]) -> list[
 def by_method[T](
     settings: list[Setting], rule: Rule, analyse: Callable[[Method], T]
 ) -> list[T | None]:
-    """The analysis of each setting's method, if it has one. Step sizes share theirs, unless a soft
-    target network's rate is measured against them."""
+    """Apply `analyse` to each setting's method, giving None where the theory covers none.
+
+    Settings that differ only in step size share one analysis. That does not hold with a soft target
+    network, whose rate matters in relation to the step size.
+    """
     known: dict[tuple[float, ...], T | None] = {}
     found = []
     for s in settings:
@@ -66,7 +74,9 @@ def _forecast(s: Setting, rule: Rule, updates: list[ExpectedUpdate]) -> Forecast
         return Forecast(solutions, None, None, "LSTD solves for its fixed point directly")
     limit = min(update.max_step_size for update in updates)
     if unstable := [update for update in updates if not update.stable]:
-        share = f" for {len(unstable)} of {len(updates)} seeds' features" * (len(updates) > 1)
+        share = (
+            f" for {len(unstable)} of {len(updates)} seeds' features" if len(updates) > 1 else ""
+        )
         worst = min(update.eigenvalues[0].real for update in unstable)
         when = (
             "at this ratio of algo.target_rate to optim.lr"
@@ -91,8 +101,12 @@ def _forecast(s: Setting, rule: Rule, updates: list[ExpectedUpdate]) -> Forecast
 
 
 def local_forecast(least_eigenvalues: Array) -> Forecast:
-    """From the linear test on each seed's first gradients. It gives no verdict, since the gradients
-    change as a network learns. docs/networks.md has how often each outcome diverged."""
+    """The forecast for a network, from the least eigenvalue at each seed's initial weights.
+
+    That is the linear test of stability, with the network's gradients as features. It gives no
+    verdict, since the gradients change as a network learns. docs/networks.md says how often runs
+    diverged after each outcome.
+    """
     failing, count = int((least_eigenvalues < 0).sum()), len(least_eigenvalues)
     sentence = f"at the first weights, the linear test fails for {failing} of {count} seeds"
     caveat = (

@@ -50,8 +50,12 @@ class _Evaluating(Meter):
 
     @contextmanager
     def like_training(self, run: int, runs: Runs) -> Iterator[list[Driver]]:
-        """Environments that show what this run's own shows. If no second one can be opened, that
-        one is lent, and then brought back to where it was by playing its episode again."""
+        """Provide evaluation environments that match this run's training environment.
+
+        They have its layout and its wrappers' statistics. If no second environment can be opened,
+        the training environment itself is provided. Afterwards it is brought back to where it was,
+        by playing its unfinished episode again.
+        """
         training = self.gym.drivers[run * self.gym.num_envs]
         if training.built_at_random and self.drivers and self.drivers[0].origin != training.origin:
             self.close()

@@ -17,7 +17,9 @@ _STEPS_A_SECOND, _PLAYOUTS, _FEWEST_STATES, _STREAM = 3000, 4, 16, 4
 
 
 class GymPlayouts:
-    """Gathers test states one after another, for `_STEPS_A_SECOND` of the clock's allowance.
+    """Gathers test states one after another, with playouts from each.
+
+    Its budget is `_STEPS_A_SECOND` steps for each second that the clock allows.
 
     A state is copied by playing its episode again, with the same seed and actions. If that does not
     lead back to it, the environment cannot be copied. Each state then gets the one return that its

@@ -1,4 +1,8 @@
-"""True values without a model: the target policy's returns from the behaviour's states."""
+"""Estimates true values without a model, by playouts.
+
+A *playout* follows the target policy from a state and adds up the discounted rewards. The states
+are drawn from those that the behaviour policy visits.
+"""
 
 import math
 import time
@@ -70,7 +74,7 @@ class TestSet(NamedTuple):
 
 
 class Clock:
-    """Processor time, which a busy machine does not use up."""
+    """A time limit, counted in processor time so that a busy machine does not use it up."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds, self.end = seconds, time.process_time() + seconds
@@ -109,8 +113,11 @@ class TaskPlayouts:
         return TestSet(obs.cpu(), (lengths / lengths.sum()).cpu(), returns.cpu())
 
     def _visited(self, behavior: FixedPolicy, steps: Any) -> tuple[Any, Tensor]:
-        """One state from each episode, with all its steps equally likely, and the episodes'
-        lengths. Weighted by those, the states are distributed as the behaviour's are."""
+        """Draw one state from each of the behaviour's episodes, and return them with the lengths.
+
+        All the steps of an episode are equally likely. Weighted by their episodes' lengths, the
+        states are distributed as the behaviour's visits are.
+        """
         at = over_runs(self.task.reset, self._uniform(STATES, self.task.reset_draws))
         kept, playing = tree_map(torch.clone, at), torch.arange(STATES, device=self.like.device)
         lengths = self.like.new_zeros(STATES, dtype=torch.float64)
@@ -134,7 +141,11 @@ class TaskPlayouts:
         raise endless()
 
     def _step(self, at: Any, policy: FixedPolicy) -> tuple[Any, Tensor, Tensor]:
-        """The next states of the episodes that go on, all the rewards, and which those are."""
+        """Take one step in every episode.
+
+        Returns the next states of the episodes that go on, the rewards of all the episodes, and a
+        flag for each that says whether it goes on.
+        """
         self.clock.check()
         probabilities = policy(over_runs(self.task.observe, at), None, None)
         draws = self._uniform(len(probabilities), 1 + self.task.step_draws)

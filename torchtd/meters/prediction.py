@@ -68,7 +68,11 @@ def prediction_meter(
 
 
 class LinearErrors(Errors):
-    """Costs d² a run, whatever the number of states. `tables` are one for all, or one a seed."""
+    """The exact errors of a linear network, computed from its d weights alone.
+
+    That costs d² for each run, whatever the number of states. `tables` holds one matrix of features
+    for all the runs, or one for each seed.
+    """
 
     def __init__(
         self,
@@ -111,7 +115,10 @@ class LinearErrors(Errors):
 
 
 class NetworkErrors(Errors):
-    """Evaluates every state, in float64. PBE projects on the network's tangent space."""
+    """The exact errors of any network, found by evaluating every state in float64.
+
+    The PBE projects on the network's tangent space: its gradients take the place of features.
+    """
 
     about: Mapping[str, About] = {
         **Errors.about,

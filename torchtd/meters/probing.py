@@ -23,7 +23,10 @@ from torchtd.trees import Tree
 
 
 class Probing(Meter):
-    """`part` names a metric's class, or a function of a `Probe`. `seeds` has one for each run."""
+    """The meter of one `Metric`.
+
+    `part` names a metric's class, or a function of a `Probe`. `seeds` holds the seed of each run.
+    """
 
     def __init__(
         self, part: str, readout: Readout, seeds: list[int], tasks: Tasks | None = None

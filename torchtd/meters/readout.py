@@ -18,7 +18,10 @@ _NUMBERS_AT_ONCE = 2**22
 
 
 class Readout:
-    """The network in evaluation mode, and in `dtype` if that is given."""
+    """A copy of the value network in evaluation mode, to be called with any run's weights.
+
+    It computes in `dtype`, which by default is that of training.
+    """
 
     def __init__(self, assembly: Assembly, dtype: torch.dtype | None = None) -> None:
         self.problem, self.like = assembly.problem, assembly.like
@@ -36,7 +39,10 @@ class Readout:
     def in_parts(
         self, function: Callable[..., Tensor], numbers: int, weights: Tree, *more: Tensor
     ) -> Iterator[Tensor]:
-        """`function(weights, *more)` for all runs, a few at a time if each takes many `numbers`."""
+        """Yield `function(weights, *more)` for all the runs, a group of runs at a time.
+
+        `numbers` is about how many numbers one run needs in memory. It sets the size of the groups.
+        """
         size = max(_NUMBERS_AT_ONCE // numbers, 1)
         for first in range(0, len(leaves(weights)[0]), size):
             cut = partial(self._part, slice(first, first + size))
@@ -47,10 +53,10 @@ class Readout:
 
 
 class Tasks:
-    """The runs of a batch may differ in their task's keys. This builds one run's task.
+    """Builds one run's task, since the runs of a batch may differ in their `env.` keys.
 
     Attributes:
-        hyper: those keys, each `[runs]`.
+        hyper: the values of those keys, each `[runs]`.
     """
 
     def __init__(self, assembly: Assembly, settings: list[Setting], seeds: range) -> None:

@@ -16,8 +16,10 @@ _ROWS, _ROWS_OF_A_NETWORK, _STRIDE_IN_EPISODES = 16, 32, 5
 
 
 class Sampler:
-    """A *window* is the stretch from one diagnosis to the next. In each, this keeps what is needed
-    to take some evenly spaced steps again: the state before them, and what Gymnasium reported.
+    """Saves some evenly spaced steps, so that the diagnostics can take them again.
+
+    A *window* is the stretch from one diagnosis to the next, and only the present window's steps
+    are kept. What is saved of a step is the state before it, and what Gymnasium reported.
 
     Attributes:
         rows: the positions of the runs that are diagnosed.
@@ -25,7 +27,7 @@ class Sampler:
     """
 
     def __init__(self, setting: Setting, runs: Runs, seeds: list[int], deep: bool) -> None:
-        """`seeds` has one for each run."""
+        """`seeds` holds the seed of each run."""
         self.setting, self.runs, self.every = setting, runs, setting.diagnostics.every
         self.rows = [i for i, x in enumerate(seeds) if x < setting.seed + setting.diagnostics.seeds]
         self.read = runs.reader(self.rows)
@@ -39,7 +41,10 @@ class Sampler:
         return point // self.every > previous // self.every
 
     def advance(self, steps: int, previous: int, point: int, train: Callable[[int], None]) -> None:
-        """Have `train` take these steps, which lie between two evaluation points."""
+        """Have `train` take `steps` steps, and save those that are due to be sampled.
+
+        The steps lie between the evaluation points `previous` and `point`.
+        """
         window, stride = (
             previous // self.every,
             max(self.every // self.setting.num_envs // self.count, 1),
@@ -70,7 +75,7 @@ class Sampler:
         self.window, self.taken = saved["window"], saved["taken"]
 
     def take(self, train: Callable[[int], None]) -> None:
-        """Keep the next step."""
+        """Have `train` take one step, and save it as a sample."""
         runs, read = self.runs, partial(self.read, "state")
         sample = {"step": read("step"), "source": read("source"), "carried": {}}
         if runs.has("state", "learner", "carried", "follow_on"):
@@ -87,6 +92,6 @@ class Sampler:
 
 
 def _norm(traces: Tree) -> Tensor:
-    """Each run's mean over its environments."""
+    """The norm of the eligibility trace, averaged over each run's environments."""
     squares = [z.square().reshape(*z.shape[:2], -1).sum(2) for z in leaves(traces)]
     return torch.stack(squares).sum(0).sqrt().mean(1)

@@ -33,7 +33,7 @@ _COLUMNS = ("step", "seed", "setting", "diverged", "folder", "algo", "env", "net
 def make_meters(
     settings: list[Setting], seeds: range, assembly: Assembly, gym: "GymRuns | None"
 ) -> list[Meter]:
-    """The first is the one that knows the true values, if any does."""
+    """The meters of a batch. The first is the one that knows the true values, if any does."""
     problem, setting = assembly.problem, assembly.setting
     run_seeds = [*seeds] * len(settings)
     meters: list[Meter] = []
@@ -81,7 +81,7 @@ def _with_free_name(new: Probing, meters: list[Meter]) -> Probing:
 
 
 class _EachWeight(Meter):
-    """Only if they are few."""
+    """Reports each weight as a metric `w1`, `w2`, …, if there are at most `FEW_WEIGHTS`."""
 
     def __init__(self, readout: Readout) -> None:
         trained = trainable(readout.network)

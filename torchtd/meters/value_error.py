@@ -36,8 +36,10 @@ METRICS = {"rmsve": About("RMSVE", priority=6), "rmsve_stderr": About("its stand
 
 
 class SampledError(Meter):
-    """Attributes:
-    tests: each setting's test set, or why it has none.
+    """Estimates the RMSVE on a test set: sampled states, with the returns of playouts from each.
+
+    Attributes:
+        tests: each setting's test set, or why it has none.
     """
 
     about: Mapping[str, About] = METRICS
@@ -74,8 +76,9 @@ class SampledError(Meter):
 def make_test_set(s: Setting) -> TestSet | str:
     """The setting's test set, or else why it has none. Its random numbers are always the same.
 
-    Users' code may read files, which nothing here can see. So its test set is made anew by each
-    command, and the cache keeps only the news that this takes too long.
+    Test sets are cached on disk. But users' code may read files, whose changes cannot be seen from
+    here. So with such code each command makes the test set anew, and the cache records only that
+    making it takes too long, if it does.
     """
     name = digest([_of_the_problem(s), _code(s)])[:32]
     file = cache_folder() / "test_sets" / f"{name}.pt"
@@ -150,7 +153,7 @@ def _is_known_code(s: Setting) -> bool:
 
 
 def _code(s: Setting) -> list[bytes]:
-    """Installed code has no digest in the config."""
+    """The source files that a test set depends on. The config has no digest of installed code."""
     files = [*Path(__file__).parent.glob("*playouts.py"), *Path(envs.__file__).parent.rglob("*.py")]
     for kind in _classes(s):
         with suppress(TypeError, OSError):

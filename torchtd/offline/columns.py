@@ -82,7 +82,7 @@ class Columns:
             if role not in USUAL_NAMES:
                 raise unknown("column", role, USUAL_NAMES)
         for role, names in self.renamed.items():
-            self._take_given(role, names)
+            self._take_renamed(role, names)
         for name in ignore:
             found = self._called(plain(name), header) or self._numbered(plain(name), header)
             if not found:
@@ -109,7 +109,7 @@ class Columns:
     def listing(self) -> str:
         return f"The columns are: {abridged(self.header)}."
 
-    def _take_given(self, role: str, names: list[str]) -> None:
+    def _take_renamed(self, role: str, names: list[str]) -> None:
         for name in names:
             if not self._present(role, plain(name), self.header):
                 raise InputError(f"There is no column {name!r}, given for {role}. {self.listing()}")

@@ -17,7 +17,11 @@ _PAST_THE_END = " past the end"
 
 
 def read_delimited(text: str, expected: Set[str]) -> Sheet:
-    """Every cell as text. `expected` holds plain column names, by which the header is found."""
+    """Read a table, keeping every cell as text.
+
+    `expected` holds the column names, in the form that `plain` gives, by which the header is
+    recognised.
+    """
     position, separator, names = _find_header(text, expected)
     body = _strictly_quoted(text, position + 1, separator, len(names))
     names = distinct_names(names)
@@ -51,7 +55,10 @@ def read_delimited(text: str, expected: Set[str]) -> Sheet:
 
 
 def _find_header(text: str, expected: Set[str]) -> tuple[int, str, list[str]]:
-    """The position of the line, and the separator, that show the most of the expected names."""
+    """The header's line index, its separator and its names.
+
+    It is the line and separator that show the most of the expected names.
+    """
     lines = text[:_HEADER_CHARACTERS].split("\n")[:_HEADER_LINES]
 
     def merit(candidate: tuple[int, str]) -> tuple[int, bool, int, int]:

@@ -16,9 +16,11 @@ _END_FLAGS = ("terminated", "truncated", "done", "is_last")
 
 @dataclass(frozen=True, eq=False)
 class Episodes:
-    """Attributes:
-    rows: the table's rows, in order of episode and step.
-    lengths: each episode's number of rows.
+    """How a table's rows form episodes.
+
+    Attributes:
+        rows: the table's rows, in order of episode and step.
+        lengths: each episode's number of rows.
     """
 
     rows: Array
@@ -193,8 +195,11 @@ def _require_every_step(table: Table, episodes: Episodes, step: Array) -> None:
 
 
 def _require_names_not_reused(table: Table, episode: Array) -> None:
-    """Logs that were joined may each count their episodes from 0. Then most names come back,
-    in blocks of rows. Episodes that ran side by side take turns row by row."""
+    """Refuse a log in which different episodes seem to share a name.
+
+    Logs that were joined may each count their episodes from 0. Then most names come back, in blocks
+    of rows. That differs from episodes that ran side by side, which take turns row by row.
+    """
     blocks = np.flatnonzero(np.diff(episode, prepend=episode[0] + 1))
     returning = np.bincount(episode[blocks]) > 1
     if returning.mean() > 0.5 and len(episode) >= 2 * len(blocks):

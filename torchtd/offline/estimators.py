@@ -23,7 +23,14 @@ _MOST_REWARD_UNSUPPORTED = 0.1
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value with its 95% interval. What the data cannot support is None, with a `reason`."""
+    """One estimate of a policy's value, with its 95% interval.
+
+    Attributes:
+        value: the estimate, or None if the data cannot support one.
+        low: the lower end of the interval, or None if there is no interval.
+        high: the upper end of the interval, or None likewise.
+        reason: why the value or the interval is missing, if one is.
+    """
 
     value: float | None
     low: float | None = None
@@ -32,13 +39,19 @@ class Estimate:
 
     @classmethod
     def between(cls, value: float, low: float, high: float) -> "Estimate":
-        """The interval holds the value, and its rounding error even where nothing else varies."""
+        """An estimate with the interval from `low` to `high`.
+
+        The interval is widened if necessary, to hold the value and its rounding error.
+        """
         rounding = 1e-10 * abs(value)
         low, high = min(low, value - rounding), max(high, value + rounding)
         return cls(float(value), float(low), float(high))
 
     def without_interval(self, cause: str) -> "Estimate":
-        """The value, and as its reason the `cause` that keeps its interval from holding 95%."""
+        """The same value, with its interval withdrawn.
+
+        `cause` says why the interval cannot claim 95%. It goes into `reason`, with the old bounds.
+        """
         if self.low is None:
             return self
         spread = f"sampling error alone gives {self.low:.5g} to {self.high:.5g}"
@@ -47,9 +60,12 @@ class Estimate:
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """Attributes:
-    effective: the effective sample size behind the value.
-    reason: why the value means nothing, if so.
+    """An estimator's result, before it is given an interval.
+
+    Attributes:
+        influence: how much the value moves, to first order, if each episode is counted once more.
+        effective: the effective sample size behind the value.
+        reason: why the value means nothing, if so.
     """
 
     value: float

@@ -31,12 +31,25 @@ _TRUSTED_FROM = 100
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Attributes:
-    largest_weight_share: the most that one episode has of all the weight.
-    curves: each sampling estimate on growing random subsets, of `curves["episodes"]` episodes.
-    notes: reasons for caution, in words.
-    unseen_share: the target's discounted chance of doing what the log never shows.
-    unread_columns: the log's columns that played no part.
+    """What `evaluate` found: the estimates, and how far to trust them. It prints as a table.
+
+    An episode's *weight* is the product of the importance ratios of its steps.
+
+    Attributes:
+        episodes: the number of episodes in the log.
+        steps: the number of steps in the log.
+        gamma: the discount that was used.
+        effective_sample_size: (ΣW)² / ΣW², over the episodes' weights W.
+        largest_weight_share: the largest share of the total weight that one episode has, or None if
+            no episode has any weight.
+        estimates: an `Estimate` under each of the names `ordinary`, `weighted`, `per_decision` and
+            `weighted_per_decision`. If action values could be fitted, `fitted` and `doubly_robust`
+            are there too.
+        notes: reasons for caution, in words.
+        curves: each importance-sampling estimate on growing random subsets of the episodes.
+            `curves["episodes"]` holds the subsets' sizes.
+        unseen_share: the target policy's discounted chance of doing what the log never shows.
+        unread_columns: the log's columns that played no part.
     """
 
     episodes: int
@@ -94,14 +107,16 @@ def evaluate(
 
     Args:
         data: a path, `minari:ID`, a data frame or a dictionary of arrays, with a row per step.
-        target, behavior: in place of the `target_prob` or `behavior_prob` column, a function
-            from observations `[B, d]` to probabilities, or a trained agent, acting greedily.
-        columns: the log's own name for any of ours.
+        gamma: the discount, from 0 to 1.
+        target: the policy to be judged, in place of the `target_prob` column. It is a function
+            from observations `[B, d]` to probabilities, or a trained agent, which acts greedily.
+        behavior: likewise the policy that acted, in place of the `behavior_prob` column.
+        columns: the log's own names for columns, as in `{"reward": "payoff"}`.
         ignore: columns to leave unread, whatever they look like.
         one_step_episodes: whether each row is a whole episode, as in a bandit's log.
         first_action: the number by which the log calls the first action, if that is not 0.
         fit: how to get the fitted and doubly robust estimates, or None to go without.
-        seed: of the bootstrap and the fits.
+        seed: the seed of the bootstrap and the fits.
     """
     if isinstance(gamma, bool) or not isinstance(gamma, Real) or not 0 <= float(gamma) <= 1:
         raise InputError(f"gamma must be a number between 0 and 1, but is {gamma!r}.")

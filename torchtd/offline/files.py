@@ -31,7 +31,11 @@ _DAMAGED = (pl.exceptions.PolarsError, csv.Error, EOFError, zlib.error, LZMAErro
 
 
 def read_file(path: Path, expected: Set[str]) -> Sheet:
-    """Rows and lines count from 1. `expected` holds the plain names that a header may have."""
+    """Read one file of a log. Its rows and lines count from 1.
+
+    `expected` holds the column names, in the form that `plain` gives, by which the header of a text
+    file is recognised.
+    """
     suffix = _format(path)
     try:
         path.stat()

@@ -34,17 +34,26 @@ type Values = Callable[[int, Array], Array]
 
 @dataclass(frozen=True)
 class Fit:
-    """How to fit. By default numbered states, and observations that recur, get a table that is
-    solved exactly. Others get an MLP trained by TD.
+    """How `evaluate` learns the target policy's action values from the log.
+
+    By default it uses a table, solved exactly, if the states are numbered or nearly all
+    observations recur. Otherwise it trains an MLP by TD.
 
     Attributes:
-        loss: `lstd`, an algorithm that is a rule alone, such as `td` or `tdrc`, a `Loss` class,
-            or a function `(value, aux, target=...) -> Loss`.
-        net: one of `NETS`, or a class or function `(obs_shape, num_outputs) -> nn.Module`.
+        loss: `lstd`, the name of an algorithm that is only a rule, such as `td` or `tdrc`, a `Loss`
+            class, or a function `(value, aux, target=...) -> Loss`.
+        net: `tabular`, `linear`, `mlp` or `conv`, or a class or function `(obs_shape, num_outputs)
+            -> nn.Module`.
+        hidden: the `hidden` sizes of an `mlp` or `conv` network.
         obs_shape: the shape of an observation, if the network needs it unflattened.
-        lr: Adam's first step size, which falls linearly to zero over `steps`.
-        folds: for cross-fitting the doubly robust estimate.
-        refits: on resampled episodes, for the fitted estimate's interval.
+        steps: the number of updates, if the values are trained and not solved for.
+        batch_size: the number of transitions in each update.
+        lr: Adam's first step size, which falls linearly to zero over `steps`. By default it is 0.02
+            for `tabular` and `linear`, and otherwise 0.003.
+        folds: the number of groups into which the doubly robust estimate divides the episodes. Each
+            group uses values that were fitted on the others.
+        refits: the number of further fits, on randomly reweighted episodes. Their spread gives the
+            fitted estimate its interval.
     """
 
     loss: str | Callable[..., losses.Loss] = "auto"
@@ -148,7 +157,7 @@ def _solve(design: Design, weights: Array) -> Values:
 
 
 def _train(design: Design, weights: Array, fit: Fit) -> Values:
-    """All the fits as one batch, on the same minibatches."""
+    """Train all the fits together as one batch, on the same minibatches."""
     steps, net, dtype = design.steps, design.net, torch.get_default_dtype()
     inputs = torch.from_numpy(design.inputs())
     if net != "tabular":

@@ -23,7 +23,12 @@ def fitted_estimates(
     estimate: Callable[[Terms], Estimate],
     notes: list[str],
 ) -> dict[str, Estimate]:
-    """`estimate` gives a sampling estimator its interval. Cautions are added to `notes`."""
+    """Fit action values to the log, and return the `fitted` and `doubly_robust` estimates.
+
+    Args:
+        estimate: the function that gives an importance-sampling estimator its interval.
+        notes: a list to which any reasons for caution are added.
+    """
     log, count = sampling.log, sampling.count
     design = Design(log, gamma, fit)
     steps = design.steps
@@ -75,7 +80,8 @@ def fitted_estimates(
             "the fitted and doubly robust estimates disagree. Unless episodes were cut short, "
             "trust the second: the fit is poor, or observations leave out something."
         )
-    # The doubly robust estimate has no bias, so it shows a fit's. It stops where the log does.
+    # The doubly robust estimate is unbiased, so it reveals any bias of the fit. But it counts only
+    # the logged steps, so the two are not comparable if episodes were cut short.
     comparable = robust.low is not None and not sampling.cut_short
     exact = design.net == "tabular" and design.solves
     if comparable and (not exact or _apart(fitted, robust)):

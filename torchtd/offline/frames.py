@@ -10,7 +10,7 @@ from torchtd.offline.table import ROW, Sheet, distinct_names, tidied
 
 
 def from_frame(frame: pl.DataFrame, unit: str = "row", first: int = 0) -> Sheet:
-    """`first` is the number of the first row, for messages."""
+    """A sheet from a Polars frame. Messages call a row a `unit`, and count rows from `first`."""
     frame = frame.rename(dict(zip(frame.columns, distinct_names(frame.columns), strict=True)))
     return Sheet(tidied(frame.with_row_index(ROW, first)), unit)
 

@@ -11,7 +11,10 @@ from torchtd.arrays import Array
 
 @dataclass(frozen=True, eq=False)
 class Log:
-    """`lengths`, `terminated` and the `final` arrays have an entry per episode, the rest per step.
+    """The steps of all the episodes, as flat arrays.
+
+    `lengths`, `terminated`, `final_obs` and `final_policy` have an entry for each episode. The
+    other arrays have one for each step.
 
     Attributes:
         policy: the target policy's probability of every action, where that is known. `obs`
@@ -46,6 +49,7 @@ class Log:
         return np.arange(len(self.reward)) - self.spread(self.starts)
 
     def spread(self, by_episode: Array) -> Array:
+        """Repeat each episode's entry for each of its steps."""
         return np.repeat(by_episode, self.lengths)
 
     def totals(self, by_step: Array) -> Array:
@@ -70,7 +74,11 @@ class Log:
         )
 
     def shuffled(self, seed: int) -> "Log":
-        """In a random order that depends on the episodes' content, not their names or places."""
+        """The log with its episodes in a random order.
+
+        The order depends on the seed and the episodes' content, and not on their names or their
+        places in the file.
+        """
         by_step = self.reward + np.pi * self.log_ratio.clip(-50)
         if self.obs is not None:
             by_step = by_step + self.obs @ np.sin(1 + np.arange(self.obs.shape[1])) + self.action

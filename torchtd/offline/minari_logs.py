@@ -68,8 +68,12 @@ def _columns(episode: Any, space: Any) -> dict[str, Array]:
 
 
 def _infos(infos: dict[str, Any], steps: int, prefix: str = "") -> Iterator[tuple[str, Array]]:
-    """Minari stores an entry for the reset too. A mask belongs with the observation that it came
-    with, and any other entry with the action that led to it."""
+    """Yield each array in `infos` as a named column, with one entry for each step.
+
+    Minari stores an entry for the reset too, which is one too many. A mask belongs with the
+    observation that it came with, so its last entry is dropped. Any other entry belongs with the
+    action that led to it, so the first is dropped.
+    """
     for name, values in infos.items():
         if isinstance(values, dict):
             yield from _infos(values, steps, f"{prefix}{name}/")

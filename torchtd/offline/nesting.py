@@ -48,7 +48,10 @@ def unnested(sheet: Sheet, renames: Renames) -> Sheet:
 
 
 def _one_step_a_row(frame: pl.DataFrame, steps: pl.Series, observations: list[str]) -> pl.DataFrame:
-    """From rows that hold lists of `steps` entries. Other cells are repeated for each step."""
+    """Expand rows that hold lists of `steps` entries into a row for each step.
+
+    Cells that are not such lists are repeated for each step.
+    """
     by_step = []
     for cells in frame.get_columns():
         if not _is_list(cells):

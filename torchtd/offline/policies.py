@@ -16,11 +16,13 @@ _ROWS_AT_ONCE = 2**15
 
 @dataclass(frozen=True)
 class Policy:
-    """Attributes:
-    name: `target` or `behavior`, for messages.
-    source: a trained agent, which acts greedily, or a function from flattened float32
-        observations `[B, d]` to probabilities `[B, actions]`.
-    epsilon: the share of uniform actions mixed in.
+    """A policy that can be asked for its probabilities at logged observations.
+
+    Attributes:
+        name: `target` or `behavior`, for messages.
+        source: a trained agent, which acts greedily, or a function from flattened float32
+            observations `[B, d]` to probabilities `[B, actions]`.
+        epsilon: the share of uniform actions mixed in.
     """
 
     name: str
@@ -39,7 +41,7 @@ class Policy:
         return getattr(getattr(self.source, "problem", None), "adapter", None)
 
     def probabilities(self, obs: Array, mask: Array | None = None) -> Array:
-        """`[rows, actions]`, among the actions that each row of `mask` allows."""
+        """The probabilities `[rows, actions]`, among the actions that each row of `mask` allows."""
         parts = []
         for first in range(0, len(obs), _ROWS_AT_ONCE):
             rows = slice(first, first + _ROWS_AT_ONCE)
@@ -63,36 +65,36 @@ class Policy:
             raise InputError(
                 f"The {self.name} policy must give [{len(obs)}, actions], not {list(p.shape)}."
             )
-        given, allowed = torch.tensor(p), None
+        probs, allowed = torch.tensor(p), None
         if mask is not None:
             _require_width(mask, p.shape[1])
             allowed = torch.tensor(mask)
             # The total is kept, so that probabilities that do not sum to 1 are still found out.
-            given = restricted(given, allowed) * given.sum(1, keepdim=True)
-        return mixed(given, self.epsilon, allowed).numpy()
+            probs = restricted(probs, allowed) * probs.sum(1, keepdim=True)
+        return mixed(probs, self.epsilon, allowed).numpy()
 
     def _ask_agent(self, obs: Array, mask: Array | None) -> tuple[Array, Array | None]:
         """The probabilities and the mask, which may be an entry of the observation."""
         agent = self.source
         _, firsts, which = np.unique(numbered(obs), return_index=True, return_inverse=True)
-        given: Any = obs[firsts]
+        distinct: Any = obs[firsts]
         if self.adapter:
             # Imported here, since only an agent from Gymnasium needs Gymnasium.
             from torchtd.offline.observations import from_rows
 
-            given = from_rows(self.adapter.space, given)
-            if mask is None and isinstance(given[0], dict) and "action_mask" in given[0]:
-                mask = np.array([each["action_mask"] != 0 for each in given])[which]
+            distinct = from_rows(self.adapter.space, distinct)
+            if mask is None and isinstance(distinct[0], dict) and "action_mask" in distinct[0]:
+                mask = np.array([each["action_mask"] != 0 for each in distinct])[which]
         if mask is None or (self.adapter and not agent.masks):
-            return agent.policy(agent.batch(given)).cpu().double().numpy()[which], None
+            return agent.policy(agent.batch(distinct)).cpu().double().numpy()[which], None
         _require_width(mask, agent.problem.spaces.num_actions)
-        batch = agent.batch(given)[which]
+        batch = agent.batch(distinct)[which]
         p = agent.policy(batch, torch.tensor(mask, device=batch.device))
         return p.cpu().double().numpy(), mask
 
 
-def as_policy(name: str, given: Any) -> Policy | None:
-    return given if given is None or isinstance(given, Policy) else Policy(name, given)
+def as_policy(name: str, source: Any) -> Policy | None:
+    return source if source is None or isinstance(source, Policy) else Policy(name, source)
 
 
 def _require_width(mask: Array, actions: int) -> None:

@@ -15,7 +15,7 @@ _FLOAT_ERROR = 1e-6
 
 
 class Probabilities(NamedTuple):
-    """Each has an entry for each of the table's rows.
+    """The policies' probabilities, with an entry for each of the table's rows.
 
     Attributes:
         target, behavior: the probability of the action taken.
@@ -36,7 +36,10 @@ def read_probabilities(
     obs: Array | None,
     first_action: int | None,
 ) -> Probabilities:
-    """A policy that is given takes the place of its column, and is asked about `obs`."""
+    """Find both policies' probabilities of the logged actions.
+
+    If `target` or `behavior` is a policy, it is asked about `obs` and its column is not read.
+    """
     mask = _mask(table) if target or behavior else None
     targets = _every_action(table, "target_prob", target, obs, mask)
     behaviors = _every_action(table, "behavior_prob", behavior, obs, mask)
@@ -86,14 +89,14 @@ def _is_probability(p: Array) -> Array:
 
 
 def _first_action(
-    table: Table, role: str, policy: Policy | None, count: int, given: int | None
+    table: Table, role: str, policy: Policy | None, count: int, stated: int | None
 ) -> int:
     """The number by which the log calls the first of `count` actions.
 
     A log may count from 0, or as an agent's environment or its own numbered columns do.
     """
-    if given is not None:
-        return given
+    if stated is not None:
+        return stated
     own = table.columns.first_number.get(role, 0)
     if policy:
         own = policy.adapter.first_action if policy.adapter else 0

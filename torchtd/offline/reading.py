@@ -23,7 +23,10 @@ def read_log(
     one_step: bool,
     first_action: int | None,
 ) -> Log:
-    """A policy that is given takes the place of its column. What is not needed is not read."""
+    """Read and check a table's episodes. Columns that are not needed are left unread.
+
+    If `target` or `behavior` is a policy, it takes the place of that column of probabilities.
+    """
     if table.has("is_last"):
         episodes, terminated = find_episodes(table, one_step)
         table, episodes, closing = _without_closing_rows(table, episodes)
@@ -71,9 +74,10 @@ def read_log(
 
 
 def _without_closing_rows(table: Table, episodes: Episodes) -> tuple[Table, Episodes, Table]:
-    """In RLDS, the row marked `is_last` holds an episode's last observation and is no step.
+    """Separate the steps from the rows that only close an episode.
 
-    Gives the table of steps, its episodes, and a table of each episode's former last row.
+    In RLDS, the row marked `is_last` holds an episode's last observation and is not a step. Returns
+    the table of steps, its episodes, and a table of each episode's former last row.
     """
     name, marked = table.name("is_last"), table.flags("is_last")
     closing = table.take(np.flatnonzero(marked))
@@ -114,7 +118,10 @@ def _field_names(*policies: Policy | None) -> list[str]:
 
 
 def _require_kinds_of_end(table: Table) -> None:
-    """A fit looks past a truncation and not past a termination, so it has to tell them apart."""
+    """Refuse a log whose only end flag is `done`.
+
+    A fit bootstraps after a truncation and not after a termination, so it has to tell them apart.
+    """
     if table.has("terminated") or table.has("truncated") or not table.has("done"):
         return
     if table.flags("done").any():

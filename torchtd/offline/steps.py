@@ -13,11 +13,14 @@ _LEAST_AT_A_DEADLINE = 10
 
 
 class Steps:
-    """Attributes:
-    obs, policy: those of the log's rows, and after them the final ones of episodes cut short.
-    after: for each of the log's rows, the position of S′ in `obs`.
-    discount: γ for each row, and 0 where the episode terminates.
-    rows: the rows that are transitions. One whose S′ is unknown is not.
+    """The transitions of a log, as indices into its observations.
+
+    Attributes:
+        obs, policy: the observation and the target's probabilities for each of the log's rows,
+            followed by the final ones of episodes that were cut short.
+        after: for each of the log's rows, the position of S′ in `obs`.
+        discount: γ for each row, and 0 where the episode terminates.
+        rows: the rows that can be used as transitions. One whose S′ is unknown cannot.
     """
 
     def __init__(self, log: Log, gamma: float, may_add_time: bool) -> None:
@@ -54,7 +57,11 @@ class Steps:
         return numbered(self.obs)
 
     def suit_a_table(self) -> bool:
-        """Whether observations are the numbers of states, or few and whole, or nearly all recur."""
+        """Whether a table of values suits these observations.
+
+        It does if each is one whole number, if they are whole numbers with few distinct
+        combinations, or if nearly all of them occur more than once.
+        """
         visits = np.bincount(
             self.states if self.obs is self._observed else numbered(self._observed)
         )

@@ -14,8 +14,8 @@ _NEGLIGIBLE = 1e-5
 """Probabilities that were stored as float32 miss a total of 1 by less than this."""
 
 _MOST_SHIFT = 0.05
-"""The most that share × √episodes may be. Beyond it, unseen returns 40 standard deviations from
-the others would move a value by half its interval's width."""
+"""The largest unseen share × √episodes at which an estimate keeps its interval. Beyond it, unseen
+returns 40 standard deviations from the others would move the value by half the interval's width."""
 
 
 def missed_by_step(
@@ -46,11 +46,12 @@ def missed_by_step(
 
 
 def _left_over(rows: pl.DataFrame, largest_ratio: float, labelled: bool) -> Array:
-    """What the actions logged in each row's state leave of the target's probability.
+    """For each row, the target's probability of the actions never logged in that row's state.
 
-    A small log leaves out some actions in some states, and importance sampling makes up for that
-    with rows elsewhere that have a like ratio π/b. So only a remainder whose ratio is above every
-    logged one counts. A state in which the policies change has no remainder to speak of.
+    A small log leaves out some actions in some states. Importance sampling makes up for that with
+    rows elsewhere that have a similar ratio π/b. So the unlogged actions count only if their ratio,
+    taken together, is above every logged one. A state in which the policies change from row to row
+    gets 0, since its remainder means nothing.
     """
     count, b = pl.col("len"), pl.col("b")
     copies = pl.lit(1)

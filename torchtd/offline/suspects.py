@@ -1,7 +1,7 @@
-"""Stops at a column without a role that might give the episodes, their order or their ends.
+"""Refuses a log with an unread column that might give the episodes, their order or their ends.
 
-Leaving such a column unread could change the answer, so the user has to say what it is. A column
-is suspected for its name or its cells, and only if the log has nothing else in that role.
+Leaving such a column unread could change the answer, so the user has to say what it is. A column is
+suspected because of its name or its cells, and only if the log has nothing else in that role.
 """
 
 import re
@@ -31,9 +31,12 @@ _MOST_WAYS_TO_END = 5
 
 
 def require_explained(table: Table, rows: Array, lengths: Array, split: bool) -> None:
-    """Args:
-    rows, lengths: the episodes as they were found: their rows in order, and how many each has.
-    split: whether they were found by splitting the log, and not by their names.
+    """Raise if a column that has no role might change how the rows form episodes.
+
+    Args:
+        rows: the table's rows, in order of episode and step.
+        lengths: each episode's number of rows.
+        split: whether the episodes were found by splitting the log, and not by their names.
     """
     last = np.zeros(len(rows), bool)
     last[lengths.cumsum() - 1] = True

@@ -132,7 +132,7 @@ class Table:
         return self._numbers(self.cells(self.name(role)))
 
     def flags(self, role: str) -> Array:
-        """Blank cells are false in a column that only ever says true."""
+        """A role's column as booleans. Blank cells are false if all the other cells say true."""
         name = self.name(role)
         self._read.add(name)
         flags = numerals.as_flags(self.frame[name])

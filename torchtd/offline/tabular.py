@@ -67,8 +67,11 @@ class TabularModel:
 
 
 def _without_endless_loops(chain: Any) -> tuple[Any, Array]:
-    """With γ = 1, a set of pairs that is never left has no finite value. Gives the chain with
-    those pairs as dead ends, and which they are."""
+    """Cut the loops that the chain never leaves, which with γ = 1 have no finite value.
+
+    Returns the chain with the pairs in those loops made dead ends, and a flag for each pair that
+    says whether it is one of them.
+    """
     count, label = csgraph.connected_components(chain, connection="strong")
     entries = chain.tocoo()
     within = label[entries.row] == label[entries.col]

@@ -31,17 +31,18 @@ type Steps = Iterator[tuple[Image.Image, float]]
 
 @dataclass(frozen=True)
 class Animation:
-    """A notebook shows it.
+    """An agent's episode as an animated GIF, which a notebook displays.
 
     Attributes:
         gif: the bytes of a GIF file.
-        total: the return of the steps that it shows.
+        total: the undiscounted return of the steps that were played.
     """
 
     gif: bytes
     total: float
 
     def save(self, file: str | Path) -> None:
+        """Write the GIF to `file`."""
         Path(file).write_bytes(self.gif)
 
     def __repr__(self) -> str:

@@ -21,7 +21,7 @@ def as_png(figure: Figure) -> bytes:
 def panels(
     count: int, width: float = 3.9, height: float = 3.1, **options: Any
 ) -> tuple[Figure, list[Any]]:
-    """A figure with `count` axes, at most three to a row unless ten make two rows."""
+    """A figure with `count` axes, up to three to a row. Four make two rows, and so do ten."""
     columns = {4: 2, 10: 5}.get(count, min(count, 3))
     rows = math.ceil(count / columns)
     size = max(width * columns, 5.2), max(height * rows, 3.6)

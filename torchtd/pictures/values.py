@@ -22,7 +22,10 @@ _POINTS_A_SIDE, _MOST_STATES, _MOST_ARROWS = 60, 2000, 900
 
 
 def against_true(agent: Agent, setting: Setting) -> Figure:
-    """A point for each state. In control it compares the greedy values with the optimal ones."""
+    """Plot learned against true values, with a point for each state.
+
+    In control it compares the greedy values with the optimal ones.
+    """
     problem = agent.problem
     if problem.mdp:
         true = problem.chain.values if problem.chain else optimal_action_values(problem.mdp).max(1)
@@ -81,7 +84,7 @@ def surface(agent: Agent) -> Figure:
 
 
 def outputs(agent: Agent, obs: torch.Tensor) -> Array:
-    """`[states, outputs]`."""
+    """The agent's values at these observations, `[states, outputs]`."""
     with torch.no_grad():
         return agent(obs).reshape(len(obs), -1).double().numpy(force=True)
 

@@ -35,12 +35,15 @@ _EVENTS = "events.out.tfevents.{}.torchtd"
 
 
 class Board:
-    """Large studies are thinned to about 4,000 events; metrics.npz has every point."""
+    """Writes a job's TensorBoard events.
+
+    Large jobs are thinned to about 4,000 events. metrics.npz has every point.
+    """
 
     def __init__(
         self, folder: Path, settings: list[Setting], points: Array, keys: Collection[str]
     ) -> None:
-        """`keys` are those that have an effect."""
+        """`keys` are the config keys that have an effect on these runs."""
         self.settings, self.points, self.seeds = settings, points, settings[0].seeds
         self.keys = keys
         most = min(max(_MOST_EVENTS // len(settings), _FEWEST_POINTS), _MOST_POINTS)
@@ -60,8 +63,10 @@ class Board:
         self.files = [folder / name / stamp for name in names]
 
     def update(self, chunk: Chunk, history: History) -> None:
-        """Append the points that were measured since the last call. A setting whose seeds lie in
-        several chunks waits for the last."""
+        """Append the points that were measured since the last call.
+
+        If a setting's seeds lie in several chunks, nothing is written until the last has finished.
+        """
         if chunk.seeds != self.seeds and not history.complete:
             return
         first, stop = self.written[chunk.settings[0]], self.shown.searchsorted(history.length)
@@ -98,7 +103,7 @@ class Board:
             _append(self.files[i], events)
 
     def add_pictures(self, files: dict[str, bytes]) -> None:
-        """PNG or GIF files, to the first setting at the last point."""
+        """Add PNG or GIF files to the first setting's events, at the last point."""
         images = {f"pictures/{k}": Summary.Image(encoded_image_string=x) for k, x in files.items()}
         values = [Summary.Value(tag=tag, image=image) for tag, image in images.items()]
         _append(self.files[0], [_event(Summary(value=values), int(self.points[-1]))])
@@ -114,7 +119,7 @@ class Board:
 
 
 def _remove_earlier_events(folder: Path) -> None:
-    """Whatever else a user keeps in the folder stays."""
+    """Delete the event files that torchtd wrote. Whatever else is in the folder stays."""
     for file in list(folder.glob(f"*/{_EVENTS.format('*')}")):
         with suppress(OSError):
             file.unlink()

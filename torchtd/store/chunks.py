@@ -32,8 +32,12 @@ class Chunk:
 
 
 def runs_that_fit(bytes_per_run: float, setting: Setting) -> int:
-    """Those of 2 GB, or one for each worker if that is more; on a GPU, a quarter of its memory.
-    Never over half of the host's."""
+    """How many runs to put in one chunk.
+
+    On a CPU, as many as fit in 2 GB, or one for each worker if that is more. On a GPU, as many as
+    fit in a quarter of its memory. Either way they take at most half of the host's memory, but
+    there is always at least one run.
+    """
     room = int(0.5 * total_memory("cpu") / bytes_per_run)
     usual = max(int(_USUAL_BYTES / bytes_per_run), setting.workers)
     if setting.device == "cuda":  # Warming up and tuning kernels copy the state twice more.
@@ -42,6 +46,7 @@ def runs_that_fit(bytes_per_run: float, setting: Setting) -> int:
 
 
 def divide(batches: list[list[int]], seeds: range, most: int) -> list[Chunk]:
+    """Split each batch of settings into chunks of at most `most` runs."""
     chunks: list[Chunk] = []
     together = max(most // len(seeds), 1)
     for index, batch in enumerate(batches):

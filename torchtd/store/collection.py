@@ -1,4 +1,7 @@
-"""Joins what the chunks' checkpoints hold into the run folder's results, a slab at a time."""
+"""Joins what the chunks' checkpoints hold into the run folder's results.
+
+To save memory it works a *slab* at a time: one metric of some of the runs, `[runs, points]`.
+"""
 
 import copy
 from collections import defaultdict
@@ -23,15 +26,17 @@ _MOST_DIVERGENCES = 100
 
 
 class Collection:
-    """Attributes:
-    by_run: each metric's `initial`, `final` and `average` as `[settings, seeds]`, once the
-        metrics are written.
+    """The results of a whole job, read from the checkpoints of its chunks.
+
+    Attributes:
+        by_run: each metric's `initial`, `final` and `average` as `[settings, seeds]`, once the
+            metrics are written.
     """
 
     def __init__(
         self, folder: RunFolder, setting: Setting, chunks: list[Chunk], blank: History
     ) -> None:
-        """`setting` is any of the job's, and `blank` an empty history of it."""
+        """`setting` is any one of the job's settings, and `blank` is an empty `History` for it."""
         self.folder, self.setting, self.blank = folder, setting, blank
         self.seeds, self.points = setting.seeds, blank.points
         self.shape = (max(chunk.settings[-1] for chunk in chunks) + 1, len(self.seeds))
@@ -41,7 +46,10 @@ class Collection:
         self._small: dict[str, dict[str, Any]] = {}
 
     def write_metrics(self, staged: bool = False) -> None:
-        """As far as any chunk has come. What a run has not reached or does not have is NaN."""
+        """Write metrics.npz, up to the furthest point that any chunk has reached.
+
+        A point that a run has not reached, or a metric that it lacks, is NaN.
+        """
         names: dict[str, None] = {}
         length = 0
         for history in map(self._history, self.chunks):
@@ -59,7 +67,7 @@ class Collection:
         return dict(found)
 
     def add_divergences(self, entries: list[dict[str, Any]]) -> None:
-        """Tell in each setting's entry of the summary how its first diverged run came to that."""
+        """Add to each setting's entry in the summary how its first diverged run came to diverge."""
         diverged = [(i, entry) for i, entry in enumerate(entries) if entry["diverged"]]
         for i, entry in diverged[:_MOST_DIVERGENCES]:
             seed = entry["diverged_seeds"][0]
@@ -72,7 +80,7 @@ class Collection:
                 entry["divergence"] = {"seed": seed} | course(self.points, curves, limits)
 
     def weights(self) -> list[Tree]:
-        """Each setting's, with the seeds along the first axis. They stay on disk where they can."""
+        """Each setting's weights, with seeds on the first axis. They stay on disk if possible."""
         parts: list[list[Tree]] = [[] for _ in range(self.shape[0])]
         for chunk in self.chunks:
             learned = self._saved(chunk)["weights"]
@@ -118,7 +126,11 @@ class Collection:
         return copy.copy(self.blank).restore(self._saved(chunk)["history"])
 
     def _saved(self, chunk: Chunk) -> dict[str, Any]:
-        """A large one is mapped anew each time, so that what has been read leaves the memory."""
+        """A chunk's checkpoint.
+
+        Small ones are cached. A large one is mapped anew each time, so that what has been read does
+        not stay in memory.
+        """
         saved = self._small.get(chunk.checkpoint)
         saved = saved or self.folder.read_checkpoint(chunk.checkpoint, verify=False)
         assert saved

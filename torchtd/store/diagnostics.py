@@ -12,9 +12,11 @@ GROWTH = 10
 
 
 class Diagnostic(NamedTuple):
-    """Attributes:
-    label: its name in a figure.
-    may_explode: whether its growth can be a cause or a sign of divergence.
+    """What figures and the account of a divergence need to know of one diagnostic.
+
+    Attributes:
+        label: its name in a figure.
+        may_explode: whether its growth can be a cause or a sign of divergence.
     """
 
     label: str
@@ -69,7 +71,7 @@ def course(
 
 
 def sentence(divergence: Mapping[str, Any], unit: str) -> str:
-    """A `course`, with its seed, in words."""
+    """The result of `course`, to which the run's `seed` has been added, in words."""
     when = "Seed {seed} diverged between {unit} {after:,} and {by:,}.".format(
         **divergence, unit=unit
     )

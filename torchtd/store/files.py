@@ -18,7 +18,7 @@ _LONGEST_NAME = 150
 
 
 def expanded(path: str | Path) -> Path:
-    """A path as a user gave it. A shell leaves the ~ in out=~/runs as it is."""
+    """The path with `~` expanded, since a shell leaves the one in `out=~/runs` as it is."""
     return Path(path).expanduser()
 
 
@@ -43,8 +43,11 @@ def new_folder(name: str) -> Path:
 
 
 def folder_name(text: str, identity: str = "") -> str:
-    """`text`, made safe as one file name. A digest keeps altered names apart, and those with
-    another `identity`."""
+    """`text`, made safe as one file name.
+
+    If that alters it, or if there is an `identity`, a digest of both is appended, so that different
+    texts or identities get different names.
+    """
     name = re.sub(r"[^\w=,.+\[\]-]|^\.", "_", text, flags=re.ASCII)[:_LONGEST_NAME]
     if name == text and not identity:
         return name or "defaults"

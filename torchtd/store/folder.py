@@ -33,6 +33,11 @@ CHECKPOINT, WEIGHTS, PROBLEM, EVENTS = "checkpoint.pt", "weights.pt", "problem.t
 
 
 class RunFolder:
+    """Reads and writes the files of one run folder, migrating older formats as it reads.
+
+    A file that is written as `staged` goes under a hidden name, until `publish` puts it in place.
+    """
+
     def __init__(self, path: str | Path) -> None:
         self.path = expanded(path)
 
@@ -71,7 +76,10 @@ class RunFolder:
         return with_new_keys(config)
 
     def read_config_of_work(self) -> Config | None:
-        """The same, unless the run left nothing to continue. Another may then take its place."""
+        """The stored config, if the folder also has results or a checkpoint.
+
+        Otherwise there is nothing to continue, and another job may take the folder.
+        """
         config = self.read_config()
         has_work = config and (self.read_results() or any(self.path.glob("checkpoint*.pt")))
         return config if has_work else None
@@ -103,7 +111,10 @@ class RunFolder:
         return weights
 
     def upgrade_weights(self) -> None:
-        """Migrating them may need the checkpoints, so do it before those move on."""
+        """Rewrite an older weights file in the present format.
+
+        Migrating it may need the checkpoints, so this must happen before training changes those.
+        """
         if (weights := self.read_weights()) and weights["format"] < FORMAT:
             self.write_tensors(WEIGHTS, weights | {"format": FORMAT})
 
@@ -149,8 +160,10 @@ class RunFolder:
         self.write_summary((self.read_results() or {}) | {"format": FORMAT, "status": status})
 
     def publish(self) -> None:
-        """Put the `staged` files in place, in one short stretch, so that they describe one budget.
-        The config comes last: until then the same command finishes the job."""
+        """Put all the staged files in place in quick succession, so that they describe one budget.
+
+        The config comes last. Until it is in place, repeating the command finishes the job.
+        """
         with writing(self.path):
             for name in (METRICS, WEIGHTS, SUMMARY, CONFIG):
                 self._file(name, staged=True).replace(self.path / name)
@@ -165,7 +178,10 @@ class RunFolder:
         metrics: dict[str, Iterator[Array]],
         staged: bool,
     ) -> None:
-        """Each metric comes in slabs of `[some runs, points]`, so that none is whole in memory."""
+        """Write metrics.npz, in which each metric has the shape `[*runs, points]`.
+
+        Each metric arrives in pieces of `[some runs, points]`, so that none is whole in memory.
+        """
 
         def write(file: IO[bytes]) -> None:
             with zipfile.ZipFile(file, "w") as archive:
@@ -223,7 +239,10 @@ class RunFolder:
 
 
 def _copies_a_file(config: Config) -> bool:
-    """A user's own problem may read its file in any way, so it keeps the path that it was given."""
+    """Whether the run folder keeps a copy of `env.file`.
+
+    A user's own problem may read its file in any way, so it keeps the original path instead.
+    """
     return bool(config.get("env.file")) and "env._target_" not in config
 
 

@@ -16,8 +16,11 @@ _ALL = slice(None)
 
 
 def evaluation_points(setting: Setting) -> Array:
-    """Where metrics are taken. But for the last, they do not depend on the budget. With many
-    environments each moves on to the end of the step of all of them that it falls in."""
+    """The steps or episodes at which metrics are taken.
+
+    Only the last depends on the budget. A run with several environments, or with rollouts, takes
+    many steps at once, so each point in steps is rounded up to a multiple of that number.
+    """
     budget, per_decade = setting.steps or setting.episodes or 0, setting.eval_per_decade
     if per_decade:
         points = (
@@ -34,9 +37,10 @@ class History:
 
     Attributes:
         wanted: the metrics to keep, if not all.
-        ends: what divergence is judged by, kept or not: the latest `rmsve` and `weight_norm`,
-            each also as `first_…`, and the largest reward.
-        for_the_board: by the position of a point, what only TensorBoard shows.
+        ends: the figures by which divergence is judged, even if they are not `wanted`. They are the
+            latest `rmsve`, `weight_norm` and largest reward, and the first of each under
+            `first_<name>`.
+        for_the_board: what only TensorBoard shows, by the position of its point.
     """
 
     def __init__(self, points: Array, dtype: str, wanted: Collection[str] | None) -> None:
@@ -57,8 +61,11 @@ class History:
         return [name for name in names + ratios if not self.wanted or name in self.wanted]
 
     def record(self, measured: dict[str, Array]) -> None:
-        """Runs keep the metrics that they began with, whatever a later version can measure. But a
-        diagnostic may begin at any point."""
+        """Add the metrics of the next point.
+
+        Runs keep to the metrics that they began with, even if they are resumed by a later version
+        that can measure more. Only a diagnostic may begin at any point.
+        """
         if self.length:
             usual = {*self.series, *self.ends, LARGEST_REWARD, *DIAGNOSTICS}
             measured = {name: x for name, x in measured.items() if name in usual}
@@ -90,8 +97,10 @@ class History:
         }
 
     def restore(self, snapshot: dict[str, Any]) -> "History":
-        """Take up earlier points, without a copy. A last one that fell between two regular ones
-        gives way."""
+        """Continue from the points in a snapshot, without copying its arrays.
+
+        If an earlier budget ended between two of the present points, its last point is dropped.
+        """
         points = snapshot["points"].numpy()
         self.length = int(np.isin(points, self.points).sum())
         self.series = {name: x.numpy() for name, x in snapshot["series"].items()}

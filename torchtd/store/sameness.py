@@ -38,7 +38,8 @@ def differences(stored: Config, config: Config) -> list[str]:
         old, new = stored.get(key), config.get(key)
         another_budget = key in ("steps", "episodes") and old and new
         left_open = old == AUTO and key not in stored.get("per_setting", [{}])[0]
-        # A part has gained a key, or another part has taken its place, which its name shows.
+        # Ignore a key that only one config has and that the user never gave. Either its part has
+        # gained the key since, or the part was replaced, which the part's name already shows.
         unasked = key not in (*named, *config["given"], *stored["given"]) and (key in stored) != (
             key in config
         )

@@ -15,12 +15,16 @@ RATIOS_OF_TOTALS = {
     "episode_length": ("total_length", "total_episodes"),
     "reward_rate": ("total_reward", "total_steps"),
 }
-"""Metrics that average over the time since the last point: the growth of one total per another."""
+"""Metrics that average over the time since the previous point. Each is the growth of its first
+total divided by the growth of its second."""
 
 
 def scored(points: Array, setting: Setting) -> Array:
-    """Which points an average over a run counts. In control it leaves out those before the first
-    update: one untrained policy that walks off a cliff can outweigh all the rest."""
+    """Which points count in an average over a run.
+
+    In control, those before the first update are left out: one untrained policy that walks off a
+    cliff can outweigh all the rest.
+    """
     if not setting.algo.control:
         return np.ones(len(points), bool)
     untrained = np.max(setting.config["algo.learning_starts"]) if setting.steps else 0
@@ -41,7 +45,7 @@ def has_gaps(name: str) -> bool:
 
 
 def mean_of(name: str, values: Array, axis: int) -> Array:
-    """Over the entries that have a value. A diverged run's NaN makes it NaN."""
+    """The mean of the entries that have a value. A diverged run's NaN makes the mean NaN."""
     with np.errstate(all="ignore"):
         if not has_gaps(name):
             return np.asarray(values.sum(axis, float) / values.shape[axis])

@@ -27,7 +27,7 @@ def summarize(
 ) -> list[dict[str, Any]]:
     """An entry for each setting, from the figures of a `Collection`."""
     bounds = settings[0].divergence
-    # Every limit is a multiple of a size in the rewards' own units, so no verdict depends on them.
+    # Each factor multiplies a size in the rewards' own units, so rescaling them changes no verdict.
     sizes = np.fmax(scales[:, None], ends.get(LARGEST_REWARD, 0))
     norms = _limits(bounds.weight_factor, np.fmax(ends["first_weight_norm"], sizes))
     norms = norms.clip(max=bounds.weight_norm)

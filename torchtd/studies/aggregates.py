@@ -32,8 +32,10 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Aggregate:
-    """The problems that are judged by one metric, and the methods that ran on all of them. Every
-    problem counts equally, however many seeds it has."""
+    """The problems that are judged by one metric, and the methods that ran on all of them.
+
+    Every problem counts equally, however many seeds it has.
+    """
 
     comparisons: list[Comparison]
     scales: dict[str, Scale]
@@ -45,7 +47,7 @@ class Aggregate:
         ]
 
     def scaled(self, method: str) -> list[Array]:
-        """The runs' scaled scores on each problem. One that has no score comes last."""
+        """The runs' scores on each problem, mapped by its `Scale`. A run with no score gets −∞."""
         found = []
         for c in self.comparisons:
             low, high, _ = self.scales[c.problem]
@@ -66,8 +68,11 @@ class Aggregate:
         return _estimate(weights @ (scores[:, None] > thresholds))
 
     def _resampled(self, method: str) -> tuple[Array, Array]:
-        """The scores in order, and rows of weights for them. The first row is the runs as they
-        are. Each other draws every problem's runs anew, which is the stratified bootstrap."""
+        """All the scaled scores in ascending order, and rows of weights for them.
+
+        The first row weights the runs as they are. Each later row resamples the runs within every
+        problem, which is the stratified bootstrap.
+        """
         each, rng = self.scaled(method), np.random.default_rng(0)
         scores = np.concatenate(each)
         rows = min(_RESAMPLES, max(_MOST_NUMBERS // len(scores), 200))
@@ -80,7 +85,10 @@ class Aggregate:
 
 
 def aggregates(comparisons: list[Comparison], own_scales: Mapping[str, Scale]) -> list[Aggregate]:
-    """One for each metric that ranks methods on several problems. Errors and returns never mix."""
+    """An `Aggregate` for each metric that ranks methods on several problems.
+
+    Different metrics, such as errors and returns, are never mixed.
+    """
     scales = {
         c.problem: own_scales.get(c.problem) or _usual_scale(c) for c in comparisons if c.sign
     }
@@ -98,7 +106,11 @@ def aggregates(comparisons: list[Comparison], own_scales: Mapping[str, Scale]) -
 
 
 def _usual_scale(c: Comparison) -> Scale:
-    """From where the runs began, or the worst of them if none improved, to the best run."""
+    """The scale of a problem for which the user gave none.
+
+    The best run's score counts as 1. The metric's mean at the start counts as 0, or the worst run's
+    score if no run improved on that.
+    """
     entries = c.reported.values()
     curves = [curve for entry in entries for curve in entry.curves(c.metric)]
     first = [x[np.isfinite(x)][0] for x in curves if np.isfinite(x).any()]

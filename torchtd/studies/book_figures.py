@@ -22,7 +22,7 @@ def _outputs(entry: Entry, observations: torch.Tensor) -> exact.mdp.Array:
 
 
 def blackjack(comparisons: list[Comparison]) -> Drawing:
-    """Figure 5.3."""
+    """Figure 5.3: the mean square error of each kind of importance sampling, by episodes."""
     (c,), (figure, (axes,)) = comparisons, panels(1)
     values: dict[str, float] = {}
     for i, (method, entry) in enumerate(c.reported.items()):
@@ -36,7 +36,7 @@ def blackjack(comparisons: list[Comparison]) -> Drawing:
 
 
 def infinite_variance(comparisons: list[Comparison]) -> Drawing:
-    """Figure 5.4."""
+    """Figure 5.4: each run's estimate of a value that is 1, by episodes."""
     (c,), (figure, (axes,)) = comparisons, panels(1, width=6.5)
     values: dict[str, float] = {}
     for i, (method, entry) in enumerate(c.reported.items()):
@@ -50,7 +50,7 @@ def infinite_variance(comparisons: list[Comparison]) -> Drawing:
 
 
 def cost_to_go(comparisons: list[Comparison]) -> Drawing:
-    """Figure 10.1."""
+    """Figure 10.1: the learned cost to go over Mountain Car's states."""
     position, speed = np.meshgrid(np.linspace(-1.2, 0.5, 60), np.linspace(-0.07, 0.07, 60))
     states = torch.tensor(np.stack([position.ravel(), speed.ravel()], 1))
     figure, values = Figure(figsize=(11, 6.4), layout="constrained"), {}
@@ -69,7 +69,7 @@ def cost_to_go(comparisons: list[Comparison]) -> Drawing:
 
 
 def late_episodes(comparisons: list[Comparison]) -> Drawing:
-    """Figures 10.2 and 10.3."""
+    """Figures 10.2 and 10.3: learning curves, and their means over the last 20 episodes."""
     (c,), figure = comparisons, plots.learning_curves(comparisons)
     axes, ticks = figure.axes[0], [100, 200, 400, 1000]
     axes.set(yscale="log", ylim=(100, 1000), yticks=ticks, yticklabels=ticks)

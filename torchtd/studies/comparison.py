@@ -30,7 +30,7 @@ class Interval(NamedTuple):
 
     @classmethod
     def of(cls, metric: str, values: Array) -> "Interval":
-        """Over the first axis."""
+        """The interval of a metric's `values`, which have the seeds along their first axis."""
         mean, stderr = mean_and_stderr(metric, values, 0)
         return cls(mean, stdtrit(has_value(metric, values).sum(0) - 1, 0.975) * stderr)
 
@@ -79,7 +79,7 @@ class Entry:
         )
 
     def curves(self, metric: str) -> Array:
-        """`[seeds, points]`."""
+        """A metric's learning curves, `[seeds, points]`."""
         for other, _ in self.sources[1:]:
             if not np.array_equal(other.step, self.step):
                 raise InputError(
@@ -141,7 +141,7 @@ class Comparison:
         return full_name(self.problem, method)
 
     def scores(self, entry: Entry) -> Array:
-        """`[seeds]`."""
+        """The score of each of a setting's runs, `[seeds]`."""
         if entry not in self._scores:
             points = self.points[-1:] if self.score == "final" else self.points[self._scored]
             curves = entry.curves(self.metric)[:, entry.step.searchsorted(points)]
@@ -152,8 +152,11 @@ class Comparison:
         return Interval.of(self.metric, self.scores(entry))
 
     def rank(self, entry: Entry) -> tuple[float, float, float]:
-        """Less is better. A setting in which a run diverged comes after all in which none did,
-        and so does one in which a run has no score."""
+        """A key for sorting settings, with the best first.
+
+        It is the share of runs that diverged, then the share that have no score, and then the mean
+        score, signed so that less is better.
+        """
         scores = self.scores(entry)
         mean = self.sign * float(mean_of(self.metric, scores, 0))
         missing = float(np.isnan(scores).mean())
@@ -166,6 +169,7 @@ class Comparison:
 
     @property
     def reported(self) -> dict[str, Entry]:
+        """Each method's chosen setting, on fresh seeds if it has been rerun."""
         return self.chosen | self.fresh
 
     def was_tuned(self, method: str) -> bool:

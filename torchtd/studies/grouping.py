@@ -41,8 +41,12 @@ def task(config: Config) -> str:
 
 
 def problems(results: Iterable[Result], by: Sequence[str] = ()) -> dict[str, Methods]:
-    """A problem is prediction or control in an environment, with a budget. Its methods differ in
-    anything but numbers that can be tuned, or in a key of `by`."""
+    """Group the folders' settings by problem, and then by method.
+
+    A problem is prediction or control in one environment, with one budget. Two settings belong to
+    the same method if they differ only in numbers that can be tuned. A difference in a key of `by`
+    always makes separate methods.
+    """
     found = {}
     for env, of_env in _split(_sources(results, by), ["env.name"], bare=True).items():
         for kind, own in _split(of_env, _varying(of_env, ("task",)), bare=True).items():
@@ -53,14 +57,15 @@ def problems(results: Iterable[Result], by: Sequence[str] = ()) -> dict[str, Met
 
 
 def named(name: str, result: Result, by: Sequence[str] = ()) -> Methods:
-    """The methods in one folder, which are one unless it lists a key of `by`."""
+    """A folder's settings as one method called `name`, or several if it lists a key of `by`."""
     groups = _split(_sources([result], by), [key for key in by if key in result.settings[0]])
     return {_joined(name, rest): _entries(own) for rest, own in groups.items()}
 
 
 def _sources(results: Iterable[Result], by: Sequence[str]) -> list[_Source]:
     sources, known = [], set()
-    names: dict[str, str] = {}  # A file, a policy or code counts by its content, and goes by name.
+    # Files, policies and code are told apart by their content, but labelled by their names.
+    names: dict[str, str] = {}
     for result in results:
         own = {"task": task(result.config)}
         own |= {f"{x}.name": title(result.config, x) for x in GROUPS if x != "net"}
@@ -74,7 +79,8 @@ def _sources(results: Iterable[Result], by: Sequence[str]) -> list[_Source]:
             _Source(result, i, result.config_of(i) | own) for i in range(len(result.settings))
         ]
         known |= {key for key in result.config if "." in key}
-    for key in (key for key in by if key not in known):
+    if strangers := [key for key in by if key not in known]:
+        key = strangers[0]
         raise unknown("key", key, [k for k in known if k[:3] == key[:3]] or known)
     return sources
 
@@ -101,7 +107,10 @@ def _entries(sources: list[_Source]) -> list[Entry]:
 
 
 def _telling(sources: list[_Source], keys: list[str]) -> list[str]:
-    """Enough of `keys` to tell apart all that they do, those that the user gave first."""
+    """A subset of `keys` that separates the sources as finely as all of them do.
+
+    Keys that the user gave are preferred.
+    """
     given = {key for result in {s.result for s in sources} for key in result.config["given"]}
     telling: list[str] = []
     for key in sorted(keys, key=lambda key: key not in given):
@@ -115,7 +124,12 @@ def _varying(sources: list[_Source], prefixes: tuple[str, ...]) -> list[str]:
     keys = {key: None for config in folders for key in config if key.startswith(prefixes)}
 
     def varies(key: str) -> bool:
-        """A part that lacks the key has no say. But a user's network may have its own default."""
+        """Whether the sources have different values of `key`.
+
+        A source whose part lacks the key is ignored, with two exceptions. A missing `_target_`
+        counts as a value. So does a missing `net.` key if any network is a user's, since that may
+        have a default of its own.
+        """
         left_out = key.endswith("_target_") or (
             key.startswith("net.") and any("net._target_" in x for x in folders)
         )
@@ -147,7 +161,7 @@ def _joined(*parts: str) -> str:
 
 
 def renamed(problems: dict[str, Methods], names: Mapping[str, str]) -> dict[str, Methods]:
-    """`names` has new ones for any problems and methods."""
+    """The problems and their methods, renamed by the mapping `names` from old names to new."""
     known = [*problems, *(method for methods in problems.values() for method in methods)]
     if strangers := [name for name in names if name not in known]:
         raise unknown("name in rename:", strangers[0], {*known})

@@ -19,8 +19,11 @@ type Cell = Callable[[Comparison, str], tuple[float, str]]
 
 
 def cures(comparisons: list[Comparison]) -> Drawing:
-    """A step size works if none of its runs diverge, and their mean final error is under half of
-    the first method's error at the start."""
+    """Draw three tables: the runs that diverge, the final error, and the step sizes that work.
+
+    A step size works if none of its runs diverge, and their mean final error is under half of the
+    first method's error at the start.
+    """
 
     def diverged(c: Comparison, method: str) -> tuple[float, str]:
         entries = c.methods[method]
@@ -51,8 +54,10 @@ def cures(comparisons: list[Comparison]) -> Drawing:
 
 
 def deep_prediction(comparisons: list[Comparison]) -> Drawing:
-    """Errors are shaded by their share of the true values' spread, which is their standard
-    deviation, and so the error of the best constant."""
+    """Draw a table of final errors, shaded by their ratio to the spread of the true values.
+
+    The spread is the true values' standard deviation, which is the error of the best constant.
+    """
     spreads = {}
     for c in comparisons:
         test = make_test_set(typed(_first_entry(c).config))

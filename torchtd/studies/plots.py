@@ -30,7 +30,7 @@ _LARGEST = 1e30
 
 
 def style(index: int) -> dict[str, Any]:
-    """Lines differ in their dashes as well as their colour, which serves in grey too."""
+    """The look of a figure's line number `index`. Dashes vary as well as colour, for grey print."""
     dashes = _DASHES[(index + index // math.lcm(len(COLOURS), len(_DASHES))) % len(_DASHES)]
     return {"color": COLOURS[index % len(COLOURS)], "linestyle": dashes, "linewidth": 1.4}
 
@@ -41,7 +41,7 @@ def plain(text: str) -> str:
 
 
 def legend(figure: Figure) -> None:
-    """One for all the panels, below them."""
+    """Add one legend for all the panels, below them."""
     lines: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
@@ -61,7 +61,7 @@ def legend(figure: Figure) -> None:
 
 
 def save(figure: Figure, stem: Path) -> None:
-    """As PNG, and as PDF with its fonts embedded as publishers ask."""
+    """Save the figure as PNG, and as PDF with its fonts embedded as publishers ask."""
     with matplotlib.rc_context({"pdf.fonttype": 42}):
         for kind in ("png", "pdf"):
             draw = partial(figure.savefig, format=kind, dpi=200)
@@ -115,11 +115,13 @@ def each_setting(result: Result, metric: str | None) -> Figure:
 def sensitivity(comparisons: list[Comparison]) -> Figure | None:
     """The score at each step size, with the other keys at their best for it. A cross at the top
     marks a step size at which runs diverge."""
-    swept = [c for c in comparisons if any(STEP_SIZE in e.params for e in c.chosen.values())]
-    if not swept:
+    with_step_sizes = [
+        c for c in comparisons if any(STEP_SIZE in e.params for e in c.chosen.values())
+    ]
+    if not with_step_sizes:
         return None
-    figure, axes = panels(len(swept))
-    for c, own in zip(swept, axes, strict=True):
+    figure, axes = panels(len(with_step_sizes))
+    for c, own in zip(with_step_sizes, axes, strict=True):
         means = []
         for rank, (method, _, look) in enumerate(_lines(comparisons, c)):
             by_size = defaultdict(list)
@@ -174,7 +176,7 @@ def profiles(aggregates: list[Aggregate]) -> Figure:
 def _lines(
     comparisons: list[Comparison], c: Comparison
 ) -> Iterator[tuple[str, Entry, dict[str, Any]]]:
-    """A method looks the same in every panel."""
+    """Each method with its reported setting and its line style, which is the same in all panels."""
     order = list({method: None for each in comparisons for method in each.methods})
     for method, entry in c.reported.items():
         yield method, entry, style(order.index(method))
@@ -197,8 +199,11 @@ def _note_divergence(axes: Axes, c: Comparison) -> None:
 
 
 def _fit(axes: Axes, values: Array, sound: Array, diverged: bool = False) -> None:
-    """A logarithmic axis for errors that span much. One that has diverged may leave the
-    top, so that the others stay readable."""
+    """Choose the scale and limits of an axis of errors. It is logarithmic if they span much.
+
+    `sound` holds the values of the curves that did not diverge. The others may leave by the top, so
+    that those stay readable.
+    """
     values, sound = (x[abs(x) < _LARGEST] for x in (values, sound))
     if not len(sound):
         return

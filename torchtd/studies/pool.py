@@ -21,8 +21,10 @@ _BYTES_PER_PROCESS = 4e9
 
 
 def train_all(jobs: dict[str, Config], out: Path) -> None:
-    """Each job has a name, and a folder below `out`. Finished ones are skipped, and one that
-    fails does not stop the others."""
+    """Train the jobs, which are keyed by name and have their folders below `out`.
+
+    Finished jobs are skipped, and one that fails does not stop the others.
+    """
     waiting = unfinished(jobs)
     if not waiting:
         return

@@ -22,7 +22,9 @@ _BIASED = (
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """Each method at its best setting. Printing it shows its tables, and so does a notebook.
+    """A comparison of methods, each at its best setting. `Results.report` makes one.
+
+    Printing it shows its tables and notes, and so does a notebook.
 
     Attributes:
         path: the folder that holds its tables and figures as files.
@@ -37,14 +39,20 @@ class Report:
         return plots.learning_curves(self._comparisons)
 
     def sensitivity(self) -> Figure:
-        """Each method's score at each step size. Crosses mark those at which runs diverged."""
+        """A figure of each method's score at each step size.
+
+        Crosses mark the step sizes at which runs diverged. If no method has several step sizes,
+        this raises `InputError`.
+        """
         if figure := plots.sensitivity(self._comparisons):
             return figure
         raise InputError("These runs have only one step size. Give optim.lr a list.")
 
     def tables(self) -> list[tables.Rows]:
-        """The best settings, then any paired differences and any comparison across problems.
-        A table is a list of rows, of which the first is its heading."""
+        """The tables: best settings, then any paired differences and comparison across problems.
+
+        A table is a list of rows, of which the first is its heading.
+        """
         found: list[tables.Rows] = [tabulation.best(self._comparisons)]
         if len(differences := tabulation.differences(self._comparisons)) > 1:
             found.append(differences)
@@ -75,7 +83,10 @@ def make_report(
     rerun: bool,
     launch: reporting.Launch | None = None,
 ) -> Report:
-    """The keywords are those of `Results.report`. `launch` trains the reruns."""
+    """Compare some results, and write the report's files.
+
+    The keywords are those of `Results.report`. `launch` trains the reruns.
+    """
     problems = grouping.renamed(grouping.problems(results, by), rename)
     if strangers := [name for name in scale if name not in problems]:
         raise unknown("problem in scale:", strangers[0], problems)

@@ -17,10 +17,10 @@ from torchtd.studies.comparison import Comparison, Entry
 from torchtd.studies.stored import Result
 
 type Launch = Callable[[dict[str, Config], Path], None]
-"""Trains jobs, given by name, whose folders lie below a path."""
+"""Trains jobs, keyed by name, whose folders lie below a path."""
 
 FRESH = ".fresh"
-"""Hidden, so that a later report on the folder does not tune on these seeds."""
+"""The subfolder for reruns. It is hidden, so that a later report does not tune on their seeds."""
 
 _SUFFIXES = {"csv": "csv", "markdown": "md", "latex": "tex"}
 _FILES = (
@@ -38,11 +38,14 @@ _FILES = (
 
 
 def claim(out: Path, owner: str) -> None:
-    """Mark a folder as one whose files this `owner` may replace. Any other's are refused."""
+    """Mark a folder as one in which `owner`, a report or a study, may replace files.
+
+    An unmarked folder is refused if it already has a file with a name that would be written.
+    """
     mark = out / f".torchtd-{owner}"
-    if not os.path.exists(mark):
-        for file in (file for pattern in _FILES for file in out.glob(pattern)):
-            raise InputError(f"{file} was not written by a {owner}. Choose another out.")
+    files = (file for pattern in _FILES for file in out.glob(pattern))
+    if not os.path.exists(mark) and (file := next(files, None)):
+        raise InputError(f"{file} was not written by a {owner}. Choose another out.")
     with RunFolder(out).locked():
         write_atomically(mark, lambda file: None)
 
@@ -50,8 +53,11 @@ def claim(out: Path, owner: str) -> None:
 def rerun(
     comparisons: list[Comparison], out: Path, seeds: int | None = None, launch: Launch | None = None
 ) -> None:
-    """Train each method's best setting again, on seeds that had no part in choosing it. Methods
-    that had no choice run too, so that all stay paired."""
+    """Train each method's best setting again, on seeds that had no part in choosing it.
+
+    If any method of a problem was tuned, the untuned ones run again too, so that all have the same
+    seeds and their differences stay paired.
+    """
     # These import torch, which takes longer than all the rest of a report.
     from torchtd.building.fingerprints import with_digests
     from torchtd.studies import pool
@@ -67,7 +73,7 @@ def rerun(
             config = {key: x for key, x in config.items() if key not in DIGESTS.values()}
             if "engine" not in result.config["given"]:
                 config["engine"] = "auto"
-            if result.summary["engine"] == "compiled":  # The same block needs no new code.
+            if result.summary["engine"] == "compiled":  # The same block size reuses its code.
                 config["block_runs"] = result.summary["block_runs"]
             name = folder_name(c.name(method), repr(config | {"out": None, "workers": None}))
             jobs[c, method] = config | {"out": str(out / FRESH / name), "spare": config["given"]}

@@ -28,8 +28,11 @@ type Drawing = tuple[Figure, dict[str, float]]
 def reproduce(
     study: Study, out: Path, overrides: list[str], launch: reporting.Launch | None = None
 ) -> str:
-    """Fill `out`, and return what to print. `overrides` apply to every job. Without a way to
-    `launch` them, the jobs share this machine's cores."""
+    """Run a study, write its files to `out`, and return the text to print.
+
+    `overrides` apply to every job. `launch` trains the jobs, which by default share this machine's
+    cores.
+    """
     draw = _drawing(study)
     jobs = configs(study, out, overrides)
     reporting.claim(out, "study")
@@ -73,7 +76,8 @@ def configs(study: Study, out: Path, overrides: list[str]) -> dict[tuple[str, st
                 config = compose_training([*study.overrides(problem, method), *overrides])
             folder = out.joinpath(*(folder_name(name) for name in (problem, method) if name))
             jobs[problem, method] = config | {"out": str(folder)}
-    # A key that is given to many jobs need only be taken by one. A method's own is for it alone.
+    # A key that is given to many jobs is accepted if any of them takes it. But a key in a method's
+    # own overrides must be taken by that method.
     of_parts = any(key not in trainer_keys() for job in jobs.values() for key in job["given"])
     taken = keys_taken(list(jobs.values())) if of_parts else []
     for problem, panel in study.problems.items():
@@ -96,8 +100,11 @@ def _naming(problem: str, method: str) -> Iterator[None]:
 
 
 def _require_one_problem(problem: str, configs: list[Config], by: list[str]) -> None:
-    """Or the easiest would pass for the best method, or the best setting."""
-    where = f" of {problem}" * bool(problem)
+    """Refuse methods or settings that differ in their problem or their budget.
+
+    Otherwise the one with the easiest problem would pass for the best.
+    """
+    where = f" of {problem}" if problem else ""
     for config in configs:
         for key in config["listed"]:
             if key.startswith("env.") and key not in by:
@@ -148,8 +155,8 @@ def _beside(
         for method, entry in c.reported.items()
     }
     ours = scores | values
-    for name in (name for name in study.published if name not in ours):
-        raise unknown("name in published:", name, ours)
+    if strangers := [name for name in study.published if name not in ours]:
+        raise unknown("name in published:", strangers[0], ours)
     rows: tabulation.Table = [["", "ours", "published"]]
     for name in values | study.published:
         theirs = study.published.get(name)

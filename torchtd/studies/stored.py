@@ -31,11 +31,18 @@ log = logging.getLogger(__name__)
 
 
 class Result:
-    """One finished run folder. `result["rmsve"]` reads a metric, `[settings, seeds, points]`.
+    """The results of one finished run folder.
+
+    `result["rmsve"]` reads a metric, as an array `[settings, seeds, points]`. In the methods,
+    `setting` is a position in `settings`, and `seed` is one of `seeds`, by default the first.
 
     Attributes:
-        settings: the values of the listed keys, for each setting.
-        defaults: for each setting, the values of the keys whose defaults differ between them.
+        path: the run folder.
+        config: the job's config, by dotted keys.
+        summary: the content of summary.json.
+        seeds: the seeds that each setting was trained with.
+        settings: for each setting, the values of the keys that were given as lists.
+        defaults: for each setting, the values of the keys whose defaults differ between settings.
     """
 
     def __init__(self, path: str | Path) -> None:
@@ -61,7 +68,10 @@ class Result:
         return self.folder.read_metric(self.stored_name(metric))
 
     def stored_name(self, metric: str) -> str:
-        """A metric of your own may also be asked for by the name of its class."""
+        """The name under which a metric is stored.
+
+        A metric of your own may also be asked for by the name of its class.
+        """
         if (name := metric_name(metric)) not in self.metrics:
             raise unknown(f"metric in {self.path}:", metric, self.metrics)
         return name
@@ -94,14 +104,17 @@ class Result:
     def animate(
         self, setting: int = 0, seed: int | None = None, *, episode: int = 0, steps: int = 500
     ) -> "Animation":
-        """A greedy episode of one run's agent, for at most so many `steps`. Each number given as
-        `episode` plays another one."""
+        """An animation of a greedy episode of one run's agent, cut off after `steps` steps.
+
+        `episode` seeds the episode, so that each number plays a different one.
+        """
         from torchtd.pictures.episode import animate
 
         return animate(self.agent(setting, seed), episode, steps)
 
     @cached_property
     def metrics(self) -> list[str]:
+        """The names of the metrics that the folder holds."""
         return self.folder.metric_names()
 
     @cached_property
@@ -111,13 +124,17 @@ class Result:
 
     @cached_property
     def diverged(self) -> Array:
-        """`[settings, seeds]`."""
+        """Whether each run diverged, `[settings, seeds]`."""
         return np.array(
             [np.isin(self.seeds, s["diverged_seeds"]) for s in self.summary["settings"]]
         )
 
     def frame(self, metrics: Iterable[str] | None = None) -> "pl.DataFrame":
-        """A row for each setting, seed and point, and a column for each listed key and metric."""
+        """The results as a Polars data frame, with a row for each setting, seed and point.
+
+        It has a column for each key that was given as a list, and for each of `metrics`, which by
+        default are all.
+        """
         import polars as pl
 
         names = (
@@ -148,7 +165,10 @@ class Result:
 
 
 class Results(list[Result]):
-    """The finished runs in some folders and all below them, in the order of their paths."""
+    """A list of `Result`s, one for each finished run folder that `results` found.
+
+    Those below one folder come in the order of their paths.
+    """
 
     def report(
         self,
@@ -188,11 +208,11 @@ class Results(list[Result]):
         )
 
     def arrays(self, metric: str) -> dict[str, Array]:
-        """A metric for each folder, `[settings, seeds, points]`."""
+        """One metric of every folder, as arrays `[settings, seeds, points]` keyed by path."""
         return {str(result.path): result[metric] for result in self}
 
     def frame(self, metrics: Iterable[str] | None = None) -> "pl.DataFrame":
-        """One Polars frame for all, with a column for each key that differs between folders."""
+        """Every `Result.frame` in one, with a column for each key that differs between folders."""
         import polars as pl
 
         names = metrics if metrics is None or isinstance(metrics, str) else [*metrics]
@@ -229,8 +249,10 @@ def _train_here(jobs: dict[str, Config], out: Path) -> None:
 
 
 def results(*folders: str | Path) -> Results:
-    """Load run folders, or folders of them such as a multirun's. Any others are left out, with
-    a warning."""
+    """Load run folders, or folders of them such as a multirun's.
+
+    A run folder that is unfinished or unreadable is left out, with a warning.
+    """
     found: dict[Path, Result] = {}
     for top in (expanded(folder) for folder in folders):
         if not top.is_dir():

@@ -20,12 +20,12 @@ _MOST_REPEATED = 10_000
 
 @dataclass(frozen=True)
 class Panel:
-    """One problem. Whatever it leaves out is as the study has it.
+    """One problem of a study. Whatever it leaves out is taken from the top level of the study.
 
     Attributes:
         keys: overrides, written as on the command line.
         methods: each method's own overrides.
-        metric: those to judge by, each in a comparison of its own.
+        metric: the metrics to judge by, each in a comparison of its own.
         by: listed keys whose values count as methods of their own, and are not tuned.
         axes: properties of the problem's Matplotlib axes, such as `yscale`.
     """
@@ -40,10 +40,12 @@ class Panel:
 
 @dataclass(frozen=True)
 class Study:
-    """Attributes:
-    figure: `curves`, `sensitivity`, or a function that draws, as `package.module.name`.
-    fresh_seeds: how many seeds the best settings are rerun on, if not as many as chose them.
-    published: figures to print beside ours, by the name of a score or of a drawn value.
+    """The problems of a study, with their methods, and what to draw and print.
+
+    Attributes:
+        figure: `curves`, `sensitivity`, or a function that draws, as `package.module.name`.
+        fresh_seeds: how many seeds the best settings are rerun on; by default, as many as before.
+        published: figures to print beside ours, by the name of a score or of a drawn value.
     """
 
     title: str = ""

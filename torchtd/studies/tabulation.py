@@ -20,8 +20,11 @@ def best(comparisons: list[Comparison]) -> Table:
             setting = label(chosen.params) or None
             if chosen.diverged and setting:
                 setting = f"none (fewest diverge with {setting})"
-            seeds = f"{len(entry.seeds)}{' fresh' * (method in c.fresh)}"
-            seeds += f" ({entry.diverged} diverged)" * bool(entry.diverged)
+            seeds = str(len(entry.seeds))
+            if method in c.fresh:
+                seeds += " fresh"
+            if entry.diverged:
+                seeds += f" ({entry.diverged} diverged)"
             counts = sum(e.diverged for e in entries), sum(len(e.seeds) for e in entries)
             figures = _figures(c.interval(entry))
             rows.append(
