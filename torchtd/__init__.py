@@ -40,7 +40,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    """Names are imported on first use, so that `--help` need not wait for torch."""
+    """Import a public name on first use, so that `--help` need not wait for torch."""
     if name not in _HOMES:
         raise AttributeError(f"module 'torchtd' has no attribute {name!r}")
     return getattr(import_module(f"torchtd.{_HOMES[name]}"), name)

@@ -1,4 +1,7 @@
-"""The numbers that a user's rule or optimizer keeps in Python, which each run needs its own of."""
+"""Finds the numbers that a user's rule or optimizer keeps in plain Python, such as a step count.
+
+Each run of a batch needs its own copy of them, so the trainer has to know where they are.
+"""
 
 import dis
 import inspect
@@ -15,8 +18,10 @@ type Place = tuple[Any, Any]
 
 
 def assignments(kind: Any) -> dict[str, list[tuple[Any, int]]]:
-    """The attributes and keys that a class's methods assign to, as in `self.count += 1` and
-    `group["count"] = 0`, each with its methods and lines.
+    """Find the attributes and keys that a class's methods assign to, by reading their bytecode.
+
+    Examples are `self.count += 1` and `group["count"] = 0`. Each name maps to the methods and line
+    numbers that assign to it.
 
     Watching a few steps would miss an assignment that comes late, or seldom. Constructors and
     torch's code are left out.
@@ -64,7 +69,8 @@ def as_tensor(x: Any) -> Tensor:
 
 
 def number(x: float | Tensor) -> Any:
-    """A Python number if `x` has a single value, which it has not in a batch of runs."""
+    """`x` as a Python number. It stays a tensor if it has no single value, as in a batch
+    of runs."""
     try:
         return x.item() if isinstance(x, Tensor) else x
     except RuntimeError:
@@ -72,7 +78,7 @@ def number(x: float | Tensor) -> Any:
 
 
 def in_form_of(example: Any, saved: Tensor) -> Any:
-    """A saved value as its part had it: a Python number, where one can be had."""
+    """A saved tensor in the form of `example`: a Python number if that is one, where possible."""
     value = saved if isinstance(example, Tensor) else number(saved)
     if isinstance(value, Tensor):
         return value.clone()

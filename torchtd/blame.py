@@ -38,7 +38,7 @@ _CAUSES = {
     "must match the size": "two shapes do not fit. Is one of them `[B, 1]` and the other `[B]`?",
     "same dtype": "a tensor has a fixed dtype. Make it with `x.new_tensor` or `x.new_zeros`",
 }
-"""What the messages of torch and Python contain, and what that usually means in a part."""
+"""Phrases in the error messages of torch and Python, each with its usual cause in a user's part."""
 
 
 def is_users(file: str | None) -> bool:
@@ -68,7 +68,7 @@ def explained(error: BaseException) -> str:
 
 
 def where(function: Any) -> str:
-    """The place of a function's last line, which usually gives its result."""
+    """Name the file and line of a function's last `return`, or of its last line if it has none."""
     code = inspect.unwrap(function).__code__
     lines = [line for _, _, line in code.co_lines() if line]
     texts = {line: linecache.getline(code.co_filename, line) for line in lines}

@@ -36,7 +36,8 @@ log = logging.getLogger(__name__)
 
 _UPDATES, _SEEDS, _MOST_SETTINGS = 12, 2, 2
 _SMALL = {"algo.learning_starts": 2, "algo.replay": 64, "algo.target_every": 5}
-"""Upper bounds, unless the user gives the key, with which these few steps reach every phase."""
+"""Upper bounds on keys, so that a few steps reach every phase of an update. They do not apply to a
+key that the user has given."""
 _HIDDEN_STATE = (
     "something that changes is kept in Python, as in a global, a list or NumPy's generator. "
     "Keep it in a task's state, a rule's buffer or an optimizer's `state`"
@@ -44,7 +45,7 @@ _HIDDEN_STATE = (
 
 
 def trial_of(part: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments of a small job that uses `part`, whose kind shows in its class."""
+    """The arguments of a small job that uses `part`. Its class shows what kind of part it is."""
     if part is None:
         return dict(arguments)
     code = code_of(part)
@@ -69,7 +70,10 @@ def trial_of(part: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def check(config: Config) -> None:
-    """Raises an `InputError` at the first fault. `engine=eager` leaves out the C++ compiler."""
+    """Run every check, and raise an `InputError` at the first fault.
+
+    With `engine=eager` nothing is compiled, so no C++ compiler is needed.
+    """
     with one_thread():
         trial = _Trial(_small_batch(config))
         for words, step in (
@@ -99,7 +103,11 @@ def _small_batch(config: Config) -> list[Setting]:
 
 
 class _Trial:
-    """Each method is one check. They run in order, as later ones compare with `self.end`."""
+    """The checks, one to a public method. They must run in order.
+
+    `shapes` trains the runs and keeps their final state as `self.end`, which later checks compare
+    with.
+    """
 
     def __init__(self, settings: list[Setting]) -> None:
         self.settings, self.half = settings, _UPDATES // 2 * settings[0].num_envs
@@ -189,7 +197,7 @@ class _Trial:
                 )
 
     def _suspects(self) -> str:
-        """The main method of each part that is a user's own."""
+        """For a message: where to find the main method of each part that is a user's own."""
         places = []
         for group in GROUPS:
             part = choices.part_of(group, getattr(self.settings[0], group))

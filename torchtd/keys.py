@@ -57,7 +57,7 @@ class Number:
 
 @dataclass(frozen=True)
 class Numbers:
-    """A list by nature, which makes no grid."""
+    """Checks a key whose value is itself a list of numbers. Such a list makes no grid."""
 
     each: Check
     length: int | None = None
@@ -139,7 +139,11 @@ class Key:
 
     @classmethod
     def of(cls, annotation: Any, default: Any = REQUIRED) -> "Key":
-        """A check in `Annotated[float, Number(0, 1)]` takes the place of the type's own."""
+        """The key for a parameter or a field with this annotation and default.
+
+        A check in the annotation, as in `Annotated[float, Number(0, 1)]`, replaces that of the
+        type.
+        """
         kinds = list(_alternatives(annotation))
         checks = [x for x in kinds if isinstance(x, Number | Numbers | Choice)]
         types = [x for x in kinds if x is not NoneType and x not in checks]
@@ -183,7 +187,7 @@ class Key:
 
 
 def _some_number(key: str, value: Any) -> Any:
-    """Without an annotation, a whole number stays whole and a fraction is allowed too."""
+    """Check a number that has no annotation. It may be whole or a fraction, and keeps its type."""
     ANY_NUMBER(key, value)
     return value
 
@@ -194,7 +198,7 @@ def takes_tensors(annotation: Any) -> bool:
 
 
 def _alternatives(annotation: Any) -> Iterator[Any]:
-    """The types in a union and any checks beside them. One that is missing counts as `Any`."""
+    """The types in a union, and any checks beside them. A missing annotation counts as `Any`."""
     if isinstance(annotation, TypeAliasType):
         yield from _alternatives(annotation.__value__)
     elif get_origin(annotation) is Annotated:

@@ -1,4 +1,4 @@
-"""Between a class, function or object and the name that stands for it in a config."""
+"""Converts between a class, function or object and the name that stands for it in a config."""
 
 import copy
 import hashlib
@@ -13,7 +13,8 @@ from typing import Any
 from torchtd.errors import InputError, headline
 
 _NOT_IMPORTABLE: dict[str, Any] = {}
-"""What this process has been given that no import can find, by its name."""
+"""The parts that no import can find, such as a notebook's, by the names that `name_of`
+gave them."""
 
 
 def locate(key: str, name: str) -> Any:
@@ -48,7 +49,8 @@ def name_of(thing: Callable[..., Any]) -> str:
 
 
 def short(name: str) -> str:
-    """
+    """The last component of a dotted name, without any digest.
+
     >>> short("package.module.Class")
     'Class'
     """
@@ -75,7 +77,7 @@ class Copies:
 
 
 def digest(thing: Any) -> str:
-    """Of an object's contents. It is the same in every process."""
+    """A hash of an object's contents, which is the same in every process."""
     return hashlib.sha256(b"\0".join(_contents(thing, []))).hexdigest()
 
 

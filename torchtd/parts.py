@@ -1,4 +1,4 @@
-"""The door through which every part comes: a rule, optimizer, problem, features or network.
+"""Finds the keys of a part, and builds it: a rule, optimizer, problem, features or network.
 
 A part is a class or a function. The trainer supplies some of its parameters by name, such as a
 rule's `value`. All the others are its keys.
@@ -21,10 +21,13 @@ _UNEVALUATED: dict[str, Any] = {"annotation_format": 4} if sys.version_info >= (
 
 @dataclass(frozen=True)
 class Part:
-    """Attributes:
-    name: as the config gives it, for messages, such as `algo.rule=tdc`.
-    supplied: the parameters that are no keys, as the trainer fills them in or leaves them out.
-    shadowed: those among them that keep their defaults, as the trainer has keys of these names.
+    """A class or function that the trainer builds from keys.
+
+    Attributes:
+        name: how messages refer to it, such as `algo.rule=tdc`.
+        maker: the class or function.
+        supplied: the parameters that are not keys, as the trainer fills them in or leaves them out.
+        shadowed: those among them that keep their defaults, as the trainer has keys of these names.
     """
 
     name: str
@@ -34,7 +37,7 @@ class Part:
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
-        """Its own, and those of any parent to which it passes `**options`."""
+        """The maker's named parameters, and those of any parent to which it passes `**options`."""
         found: dict[str, Parameter] = {}
         for signature in self._signatures:
             found |= {k: x for k, x in signature.items() if k not in found and _is_named(x)}
@@ -84,7 +87,11 @@ class Part:
         return found
 
     def _key(self, parameter: Parameter, forwarded: bool) -> Key:
-        """Where torch's own constructors take a tensor, they read its value. So it is no batch."""
+        """The key for one parameter.
+
+        A parameter of one of torch's own constructors is never batched. Those may accept a tensor,
+        but they read its value in Python, which a batch of runs does not allow.
+        """
         key, owners = Key.of(parameter.annotation, parameter.default), _constructors(self.maker)
         owner = next(
             x for x, own in zip(owners, self._signatures, strict=False) if parameter.name in own

@@ -43,7 +43,7 @@ def _ends(name: str, text: str) -> tuple[float, float]:
 
 
 def _pairs(key: str, text: str | None) -> dict[str, str]:
-    """From `a -> b; c -> d`."""
+    """Parse text such as `a -> b; c -> d` into a dictionary."""
     pairs = [[side.strip() for side in x.split("->")] for x in (text or "").split(";") if x.strip()]
     if any(len(pair) != 2 or not all(pair) for pair in pairs):
         raise InputError(f"{key} takes pairs such as 'a -> b; c -> d', but is {text!r}.")
@@ -51,7 +51,11 @@ def _pairs(key: str, text: str | None) -> dict[str, str]:
 
 
 def main(arguments: list[str]) -> None:
-    """A multirun's folders have = in their names, so whatever exists is taken for a folder."""
+    """Sort the arguments into folders and keys, and run the report.
+
+    A multirun's folders have = in their names, so any argument that names an existing folder is
+    taken for one.
+    """
     is_key = {a: a[:1] == "-" or ("=" in a and "/" not in a.partition("=")[0]) for a in arguments}
     keys = [a for a in arguments if is_key[a] and not os.path.isdir(a)]
     folders = [a for a in arguments if a not in keys]

@@ -27,8 +27,10 @@ def main(arguments: list[str]) -> None:
 
     name, *rest = arguments
     study = read_study(name)
-    for word in (word for word in rest if "=" not in word or word.startswith("-")):
-        raise InputError(f"After the study's name come only its jobs' keys, as key=value: {word}")
+    if others := [word for word in rest if "=" not in word or word.startswith("-")]:
+        raise InputError(
+            f"After the study's name come only its jobs' keys, as key=value: {others[0]}"
+        )
 
     from torchtd.cli import multirun
     from torchtd.store.files import expanded, folder_name

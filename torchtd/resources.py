@@ -52,7 +52,10 @@ def cgroup_folders(controller: str) -> Iterator[Path]:
 
 
 def total_memory(device: str = "cpu") -> float:
-    """What this process may use. A container or a Slurm job may get less than the machine has."""
+    """The bytes of memory that this process may use. On a GPU, those that are free.
+
+    A container or a Slurm job may get less than the machine has.
+    """
     if device == "cuda":
         import torch  # Reports do without it.
 

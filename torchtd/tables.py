@@ -1,4 +1,7 @@
-"""A table, whose first row is its heading, as text in several formats. Text stays text in each."""
+"""Writes a table in several text formats. Its first row is the heading.
+
+Each format escapes the cells, so that their text is never read as markup or as a formula.
+"""
 
 import csv
 import io

@@ -51,5 +51,5 @@ class Tally(NamedTuple):
 
 
 def share(log_part: Tensor, log_whole: Tensor) -> Tensor:
-    """part / whole from their logarithms, and 0 of nothing."""
+    """part / whole, from their logarithms. It is 0 if the part is 0, even if the whole is too."""
     return torch.where(log_part == -torch.inf, 0, (log_part - log_whole).exp())

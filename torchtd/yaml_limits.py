@@ -1,4 +1,4 @@
-"""Refuses YAML that is small as text, but vast or bottomless as data."""
+"""Refuses YAML that is small as text, but huge or very deeply nested once it is loaded."""
 
 import math
 from typing import Any

@@ -20,14 +20,14 @@ type ActingPolicy = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
 @dataclass(frozen=True)
 class Acting:
-    """Follows `behavior`, to learn about `target`.
+    """A source that chooses its actions by the policy `behavior`, to learn about `target`.
 
-    A′ is chosen before the update that uses it, as in Sarsa, and its probabilities are kept
-    from that moment, so a ratio always describes the draw that was made.
+    A′ is chosen before the update that uses it, as in Sarsa. Its probabilities are kept from that
+    moment, so an importance ratio always describes the draw that was made.
 
     Attributes:
-        target: None on-policy.
-        encode: from raw observations to those that the learner is given.
+        target: the target policy, or None if learning is on-policy.
+        encode: turns raw observations into those that the learner receives.
         needs: which of `next_action`, `next_policy` and `next_outputs` the learner reads.
         interest: a function of a batch of raw observations, for emphasis.
         second: what to draw a second time, for the residual gradient: the `outcome` of the action,
@@ -85,7 +85,10 @@ class Acting:
         return batch, outcome.ended, state | {"episode": torch.where(outcome.ended, 0, episode)}
 
     def _ending(self, held: Tree, outcome: Outcome, after: Tree, known: Tree) -> Tree:
-        """The fields of a `Successor`. `after` and `known` are what `_choose` gave in its state."""
+        """The fields of a `Successor`: what followed the action in `held`.
+
+        `after` and `known` are the two results of `_choose` in the state that was reached.
+        """
         fields = {
             "reward": outcome.reward,
             "discount": self.gamma * (~outcome.terminated).to(outcome.reward.dtype),
@@ -118,7 +121,12 @@ class Acting:
         return Successor(**_as_rows(self._ending(held, outcome, after, known)))
 
     def _choose(self, sight: Sight, now: Moment, values: Values) -> tuple[Tree, Tree]:
-        """An action with its observation and probabilities, and what else is known of its state."""
+        """Draw an action, and return two dictionaries.
+
+        The first holds the action, its observation and its probability under each policy. The
+        second holds the target policy's probabilities and the network's outputs for all the
+        actions.
+        """
         raw, mask = sight
         obs = self.encode(raw[None])
         outputs = values(obs)
@@ -137,7 +145,11 @@ class Acting:
 
 
 def _as_rows(fields: Tree) -> Tree:
-    """The observations are a batch already. Left as they are, their values are computed once."""
+    """Make each field a batch of one row.
+
+    The observations are a batch already. They stay the same tensors, so that their values are
+    computed only once.
+    """
     return {name: x if name.endswith("obs") else x[None] for name, x in fields.items()}
 
 

@@ -8,12 +8,14 @@ from torchtd.trees import Tree, Write, leaves, tree_map
 
 
 class AllRows:
+    """The usual case, in which an update may move every weight."""
+
     def gather(self, tables: Tree) -> Tree:
         """The part of each tensor that the update moves."""
         return tables
 
     def complete(self, gathered: Tree, tables: Tree) -> Tree:
-        """The weights that the loss is given."""
+        """The weights that the loss runs with: the gathered ones, and any that it only reads."""
         return gathered
 
     def merge(self, gradient: Tensor) -> Tensor:
@@ -27,7 +29,9 @@ class AllRows:
 
 
 class ActiveRows(AllRows):
-    """The rows of a `SparseLinear` that a batch reads, as a small table with a copy for each use.
+    """Narrows an update to the rows of a `SparseLinear` that its batch reads.
+
+    Those rows are gathered into a small table, with one copy of a row for each time it is read.
 
     The usual loss and optimizer run on that table, and the result is written back. This is
     exact when a weight with no gradient stays put. Observations are `[B, active]` indices.
@@ -47,7 +51,7 @@ class ActiveRows(AllRows):
         self.batch = batch._replace(obs=obs, next_obs=next_obs)
 
     def gather(self, tables: Tree) -> Tree:
-        """Scalars pass through."""
+        """The rows of each tensor that the update moves. A scalar is returned as it is."""
         return tree_map(lambda x: x[self.moving.flatten()] if x.dim() else x, tables)
 
     def complete(self, gathered: Tree, tables: Tree) -> Tree:
@@ -65,7 +69,7 @@ class ActiveRows(AllRows):
         return torch.where(same[..., None], by_use, 0).sum(1).flatten(0, 1)
 
     def squared_norm(self, gradients: Tree) -> Tensor:
-        """Of merged gradients, with each row counted once."""
+        """The squared norm of gradients that `merge` made, with each row counted once."""
         copies = (self.moving[:, None] == self.moving).sum(1).reshape(-1, 1)
         return torch.stack([(x.square() / copies).sum() for x in leaves(gradients)]).sum()
 

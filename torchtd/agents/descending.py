@@ -38,7 +38,7 @@ class Differentiate(Phase):
         trained: the names of the weights.
         kept: the names of the tensors that the rule changes by itself, such as its buffers.
         extras: which of δ and the traces the optimizer needs.
-        around: a context for the rule's step.
+        around: makes a context manager, inside which the rule takes its step.
     """
 
     online: Online
@@ -162,8 +162,11 @@ class Optimize(Phase):
 
 @dataclass(frozen=True)
 class Average(Phase):
-    """Reports the mean of the weights since the step `first` (Polyak-Ruppert), in float64.
-    With `centering` it keeps the mean of R̄ too, since that is part of the values."""
+    """Keeps the mean of the weights since the step `first`, in float64 (Polyak-Ruppert averaging).
+
+    The results report that mean in place of the weights. With `centering`, the average reward R̄ is
+    averaged too, since it is part of the values.
+    """
 
     first: Scalar
     centering: bool = False

@@ -18,7 +18,9 @@ from torchtd.trees import Tree, choose
 
 
 class Sampled:
-    """Follows the behaviour policy. A run may bring its own features, as `context["features"]`.
+    """A source that samples the steps of the behaviour policy.
+
+    A run may bring its own features, as `context["features"]`.
 
     Args:
         second: also draw an independent successor, for the residual gradient.
@@ -80,7 +82,7 @@ class Sweep:
     Args:
         weighting: how much each state counts.
         second: pair each outcome with every other of its state, for the residual gradient.
-        numbered: give the states' numbers in place of their features, for `ByState` networks.
+        numbered: observe the states' numbers in place of their features, for `ByState` networks.
     """
 
     def __init__(
@@ -106,7 +108,10 @@ class Sweep:
 
     @staticmethod
     def rows(chain: Chain, second: bool) -> list[Array]:
-        """The outcome in each row, and its partner if there is one."""
+        """For each row of the batch, the index of its outcome in the chain.
+
+        With `second`, another array has the index of the outcome that the row is paired with.
+        """
         state = chain.outcomes.state
         if not second:
             return [np.arange(len(state))]
@@ -128,7 +133,12 @@ class Sweep:
         return batch, now.step >= 0, state
 
     def trace(self, lam: float, cut: Cut, steps: int | None, coefficients: Array) -> "SweepTrace":
-        """The expected trace, given each outcome's c, over a number of `steps` or all of them."""
+        """The expected eligibility trace, which looks back over `steps` steps, or all if that is
+        None.
+
+        `coefficients` holds each outcome's c, the factor by which it shrinks the trace besides the
+        discount.
+        """
         chain, kernels = self.chain, {}
         for name, c in (("value", coefficients), ("behavior_aux", lam)):
             back = chain.matrix(c * chain.carry).T.toarray()
@@ -145,7 +155,15 @@ class Sweep:
 
 @dataclass(frozen=True)
 class SweepTrace(Trace):
-    """With the weights held still, the expected trace is a linear map of all states' outputs."""
+    """The expected eligibility trace of a sweep.
+
+    With the weights held still, it is a linear map of the outputs in all the states, so nothing
+    needs to be carried from step to step.
+
+    Attributes:
+        kernels: the matrix of that map, by the name of the trace.
+        first_rows: for each state, the first row of the sweep's batch that starts in it.
+    """
 
     sweep: Sweep = field(kw_only=True)
     kernels: dict[str, Tensor] = field(kw_only=True)

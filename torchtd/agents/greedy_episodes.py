@@ -13,7 +13,7 @@ from torchtd.trees import Tree, choose, leaves
 
 
 def start(at: Any, like: Tensor) -> Tree:
-    """One run's state, from each episode's first."""
+    """One run's first state. `at` holds the task's first state in each of the episodes."""
     zeros = like.new_zeros(len(leaves(at)[0]))
     return {
         "step": like.new_zeros((), dtype=torch.int32),
@@ -32,14 +32,17 @@ def program(
     episodes: int,
     draws: int,
 ) -> Program:
-    """Plays the episodes side by side with `context["weights"]`, on streams of their own.
+    """A program that plays greedy episodes side by side, with the weights `context["weights"]`.
 
-    An episode's `excess` is its first greedy value less its discounted return. While it goes on,
-    the present value stands for the rest of that return.
+    The episodes have random streams of their own, apart from those of training.
+
+    An episode's `excess` is the greedy value of its first state minus its discounted return, so it
+    measures overestimation. Until the episode ends, the value of the present state stands in for
+    the rest of that return.
 
     Args:
         task_of: builds a run's task from `context["hyper"]`.
-        draws: those of the task's step.
+        draws: how many uniform numbers one step of the task needs.
     """
 
     def step(state: Tree, context: Tree, noise: dict[str, Tensor]) -> Tree:

@@ -1,14 +1,18 @@
 """Traces and Monte Carlo on a large table, at about the square root of the usual cost.
 
-A trace moves every row of the table at every step. But all the *idle* rows, those of features that
-are not active, move by the same linear map of what they hold: their trace, and any update that
-waits for the episode's end. So an idle row is left alone, and brought up to date when next read.
+A trace moves every row of the table at every step. Call a row *idle* while its feature is not
+active. All idle rows move by the same linear map of what they hold, which is their trace and any
+update that waits for the episode's end. So an idle row can be left alone, and brought up to date
+when it is next read.
 
-The map is found by the learner's usual phases. They run on a small table: the active rows, and some
-*probes*. A probe is an idle row that began at a known step with a weight of 0 and a trace of 1, or
-a waiting update of 1. Whatever it holds now, a row that was last written at that step has gained as
-many times over. Each step restarts the oldest probe, and writes a few rows in turn, so that no row
-is ever older than that probe.
+*Probes* measure that map. A probe is a made-up idle row that began at a known step, with a weight
+of 0 and with either a trace of 1 or a waiting update of 1. The learner's usual phases run on a
+small table of the active rows and the probes. Suppose that a real row was last written when some
+probe began, and had a trace of z. By linearity, its weight has since gained z times the probe's
+weight.
+
+The probes form a ring. Each step restarts the oldest probe, and also writes the next few rows of
+the table, so that no row is ever older than the oldest probe.
 """
 
 import math
@@ -33,10 +37,12 @@ _PROBES_PER_WRITE = 24
 
 @dataclass(frozen=True)
 class LazyRows(Phase):
-    """Runs `phases` for a `SparseLinear` of `size` rows, under plain SGD with one stream.
+    """Runs `phases` on a `SparseLinear` of `size` rows, under plain SGD with one environment.
 
-    The state's branch `lazy` holds the `probes` of each quantity, `[origins, ring]`, each
-    row's `stamp`, which is the slot of the ring at its last writing, and the `clock`.
+    An *origin* is a quantity that changes an idle row: its trace, or its waiting update. The branch
+    `lazy` of the state holds three things. `probes` has the probes' present values of each
+    quantity, as `[origins, ring]`. `stamp` has, for each row, the slot of the ring whose probes
+    began when the row was last written. `clock` is the slot of the newest probes.
     """
 
     phases: Sequence[Phase]
@@ -45,12 +51,13 @@ class LazyRows(Phase):
 
     @property
     def writes(self) -> int:
-        """How many rows each step writes in turn."""
+        """How many rows each step brings up to date besides the active ones, going round
+        the table."""
         return math.ceil(math.sqrt(self.size / _PROBES_PER_WRITE))
 
     @property
     def ring(self) -> int:
-        """How many probes each origin has. Each column of the small table serves as a probe."""
+        """How many probes each origin has. A row of the small table holds one in each column."""
         return math.ceil(self.size / self.writes / self.outputs) * self.outputs
 
     def start(self, state: Tree, example: Transition) -> Tree:
@@ -130,7 +137,7 @@ def _with_tables(state: Tree, tables: Tree) -> Tree:
 
 
 def _new_probes(tables: Tree) -> Tree:
-    """One for each origin, `[origins, 1]`."""
+    """Probes that are just beginning, one for each origin. Each quantity is `[origins, 1]`."""
     like = tables["weight"]
     units = torch.eye(len(tables), dtype=like.dtype, device=like.device)[:, 1:, None]
     return dict(zip(tables, units, strict=True))
@@ -147,5 +154,5 @@ def _current(tables: Tree, lazy: Tree, rows: Tensor | slice) -> Tree:
 
 
 def _positions(rows: Tensor) -> Tensor:
-    """Where each of these rows lies in a table of them alone."""
+    """The indices that these rows have once they are gathered into a table of their own."""
     return torch.arange(rows.numel(), device=rows.device).view(rows.shape)

@@ -15,11 +15,14 @@ from torchtd.transition import Transition
 from torchtd.trees import Tree
 
 type Read = Callable[..., Tree]
-"""From a path in the learner's state to that branch of many runs."""
+"""Takes a path in the learner's state, and returns that branch with the runs on its first axis."""
 
 
 class Learner(Protocol):
-    """Weights are named as in the loss: `value.…`, `aux.…` and `target_network.…`."""
+    """Turns a run's experience into weights, as pure functions of its own state.
+
+    Weights are named as in the loss: `value.…`, `aux.…` and `target_network.…`.
+    """
 
     @property
     def draws(self) -> dict[str, int]: ...
@@ -27,7 +30,7 @@ class Learner(Protocol):
     def start(self, weights: Tree, example: Transition) -> Tree: ...
 
     def values(self, state: Tree, now: Moment, obs: Tensor) -> Tensor:
-        """Before `start`, the state holds only the `weights`."""
+        """The network's outputs for a batch. Before `start`, `state` holds only the `weights`."""
 
     def update(self, state: Tree, batch: Transition, ended: Tensor, now: Moment) -> Tree: ...
 
@@ -40,10 +43,10 @@ class Update:
     """One update while it is being made. Each phase reads it, and changes it for the next.
 
     Attributes:
-        state: the learner's, which becomes its next.
+        state: the learner's state. The phases turn it into the next one.
         ended: whether each environment's episode has ended.
-        rows: which weights it touches.
-        gradients: of those weights.
+        rows: which weights the update touches.
+        gradients: the loss's gradients with respect to those weights.
         kept: the next values of the tensors that the rule keeps for itself.
         extras: δ and the traces, if the optimizer needs them.
         conditions: the weights move only if all of these hold.
@@ -61,7 +64,7 @@ class Update:
 
     @property
     def tensors(self) -> Tree:
-        """All the loss's, by name."""
+        """All the tensors of the loss, by name: those that training changes, and the fixed ones."""
         return self.state["weights"] | self.now.context["fixed"]
 
     @property
@@ -82,18 +85,22 @@ class Phase:
         return {}
 
     def start(self, state: Tree, example: Transition) -> Tree:
-        """What it adds to the learner's first state, given what earlier phases have."""
+        """What this phase adds to the learner's first state. `state` has the earlier
+        phases' part."""
         return {}
 
     def __call__(self, update: Update) -> None:
         raise NotImplementedError
 
     def reading(self, weights: Tree, obs: Tensor, state: Tree, now: Moment) -> tuple[Tree, Tensor]:
-        """The weights and observations with which the network gives the values to act on."""
+        """The weights and observations from which the values to act on are computed.
+
+        A phase overrides this if acting must not use them as they are.
+        """
         return weights, obs
 
     def learned(self, read: Read) -> Tree | None:
-        """What takes the weights' place in the results of many runs, if anything does."""
+        """The weights to report for many runs, or None if the state's `weights` will do."""
         return None
 
 

@@ -16,10 +16,13 @@ from torchtd.trees import Tree, choose
 class ImportanceSampler:
     """Averages each state's returns, from one-hot observations and without storing episodes.
 
-    A return is split into `parts`. Each of its first `parts − 1` rewards is weighted by the
-    ratios up to that reward alone, which is per-decision sampling; the rest, by all the ratios.
-    So one part gives the plain estimators. The open episode's visits wait in `[states, parts]`
-    tables, moving one column on with each step until they reach the last.
+    A return is split into `parts`. Each of its first `parts − 1` rewards is a part of its own, and
+    is weighted only by the ratios up to that reward, which is per-decision sampling. The remaining
+    rewards make the last part, which is weighted by all the ratios. So `parts=1` gives the plain
+    estimators.
+
+    The visits of the unfinished episode wait in tables of shape `[states, parts]`. A visit enters
+    the first column, and moves one column on with each step until it reaches the last.
 
     Attributes:
         weighted: divide by the sum of the weights, and not by the number of visits.
@@ -65,7 +68,8 @@ class ImportanceSampler:
             "visits": episode["visits"] + visit,
         }
 
-        # If the episode ends here, the later parts of its younger visits pay nothing.
+        # If the episode ends here, a recent visit has parts that it never reached. Each of those
+        # counts as a reward of 0.
         whole = Tally(torch.where(last, log_weight, -torch.inf), rest)
         returns = returns.merge(whole) if self.parts > 1 else whole
         if self.parts > 1:
@@ -83,7 +87,8 @@ class ImportanceSampler:
         }
 
     def estimate(self, read: Read) -> Tree:
-        """A state's value is 0 until a return defines it."""
+        """Each state's estimated value, which is 0 until the state has a return with some
+        weight."""
         branch = read("finished")
         returns, visits = Tally(**branch["returns"]), branch["visits"].unsqueeze(-1)
         parts = returns.mean if self.weighted else returns.ordinary(visits)

@@ -16,7 +16,8 @@ from torchtd.trees import Tree, tree_map
 class Parallel:
     """`count` copies of a source, each with a state and random numbers of its own.
 
-    A step's batch has a row for each. The first copy draws the numbers that one alone would.
+    A step's batch has a row for each copy. The first copy draws the same random numbers that the
+    source would draw on its own.
     """
 
     source: Source

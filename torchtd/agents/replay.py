@@ -9,25 +9,28 @@ from torchtd.transition import Transition
 from torchtd.trees import Tree, Write
 
 _OF_A_STATE = ("obs", "action_mask")
-"""Fields that have a `next_` twin, which is the same field of the next slot."""
+"""Fields that describe a state. Their `next_` values are not stored, but read from the
+next slot."""
 
 
 @dataclass(frozen=True)
 class Replay:
-    """A ring of slots, each an observation in its own dtype and the step taken from it.
+    """A replay buffer, as a ring of slots. Each holds an observation and the step taken from it.
 
-    A step's S′ is the next slot's observation. So the newest observation, and the last of a
-    truncated episode, fill a slot that has no step. No window starts at such a slot or runs
-    past it, which is also what keeps the newest step from being joined to the oldest.
+    Observations keep their own dtype, and a step's S′ is the next slot's observation. So the newest
+    observation, and the last of a truncated episode, fill a slot that has no step.
+
+    A sample is a *window* of `n` consecutive steps. No window starts at a slot without a step or
+    runs past one, which also keeps the newest step from being joined to the oldest.
 
     Each of a run's environments has a ring of its own. Their slots alternate in one table.
 
     Attributes:
-        capacity: the slots of each ring.
-        n: the steps in a window.
-        fields: those of the batch to keep, besides observations, rewards and discounts.
-        learned: the step of a window that is learned from. A window whose slot there has no step
-            weighs 0.
+        capacity: the number of slots in each ring.
+        n: the number of steps in a window.
+        fields: the fields of the batch to keep, besides observations, rewards and discounts.
+        learned: the position in a window of the step that is learned from. If the slot there has no
+            step, the window has a weight of 0.
     """
 
     capacity: int
@@ -37,7 +40,10 @@ class Replay:
     learned: int = 0
 
     def initial_state(self, batch: Transition) -> Tree:
-        """The tables are views of one row, so they take no memory until they are copied."""
+        """An empty replay buffer.
+
+        Each table is a view of one row, and takes no memory until it is copied.
+        """
         blank, rings = torch.zeros_like(self._pack(batch)), len(batch.reward)
         tables = {name: x for name, x in batch.tensors().items() if name in _OF_A_STATE}
         tables |= {"second_obs": batch.second.next_obs} if batch.second else {}
@@ -69,8 +75,11 @@ class Replay:
         }
 
     def sample(self, state: Tree, like: Transition, uniform: Tensor) -> Transition:
-        """Windows `[batch_size, n, ...]`. Those that have a step to learn from make up for the
-        weight of those that have none."""
+        """Draw a batch of windows, `[batch_size, n, ...]`.
+
+        A window with no step to learn from has a weight of 0. The others are weighted up to make up
+        for it.
+        """
         rings = len(like.reward)
         filled = state["written"].reshape(-1).amax().clamp(1, self.capacity) * rings
         starts = torch.minimum((uniform * filled).long(), filled - 1)

@@ -21,7 +21,11 @@ from torchtd.trees import Tree, Write, tree_map
 
 @dataclass(frozen=True)
 class RolloutLearner(GradientLearner):
-    """Its `phases` collect each step. Those of `learning` make one update from what they kept."""
+    """A learner that collects a rollout, and then learns from it.
+
+    Its `phases` run at each step, and store that step. The phases in `learning` make one update
+    from the stored steps.
+    """
 
     learning: Sequence[Phase]
 
@@ -29,7 +33,7 @@ class RolloutLearner(GradientLearner):
         return GradientLearner(self.outputs, (*self.phases, *self.learning)).start(weights, example)
 
     def learn(self, state: Tree, now: Moment) -> Tree:
-        """Here `now.step` counts updates."""
+        """Make one update from the stored rollout. Here `now.step` counts updates."""
         blank = Transition(now.step, now.step, now.step, now.step)  # The first phase replaces it.
         return GradientLearner(self.outputs, self.learning).update(state, blank, now.step < 0, now)
 
@@ -49,8 +53,11 @@ class Steps:
 
 @dataclass(frozen=True)
 class Returns(Steps):
-    """A rollout that keeps its steps' values, from which their λ-returns follow. Each step of a
-    minibatch ends at once, with its return as the reward."""
+    """A rollout that also keeps the values of its steps, and computes λ-returns from them.
+
+    A minibatch presents each step as one that terminates, with its λ-return as the reward. So a
+    one-step rule moves the value towards that return.
+    """
 
     lam: Scalar
     cut: cuts.Cut
@@ -97,7 +104,7 @@ class Returns(Steps):
 
 
 def without_bootstrap(loss: Loss) -> Loss:
-    """The same rule for steps that end at once. Compiled code then never evaluates S′."""
+    """A copy of the rule for steps that all terminate, so that compiled code never evaluates S′."""
     target = copy.copy(loss.target)
     vars(target)["next_value"] = lambda outputs, online, step: torch.zeros_like(step.reward)
     ending = copy.copy(loss)

@@ -1,8 +1,8 @@
-"""The situations in which a compiled training loop is checked against the eager one.
+"""The *scenes*: situations in which a compiled training loop is checked against the eager one.
 
 A run's first steps would show little. Its weights may all be zero, replay has yet to start
-learning, and no episode ends. Besides, the same code will later serve other hyperparameters. So
-the scenes use hyperparameters and weights of their own, and seek out the steps that are rare.
+learning, and no episode ends. Besides, the same code will later serve other hyperparameters. So the
+scenes use hyperparameters and weights of their own, and seek out the steps that are rare.
 """
 
 import math
@@ -23,7 +23,7 @@ from torchtd.engine.streams import MAX_COUNTER
 from torchtd.trees import Tree, leaves, tree_map
 
 type Assemble = Callable[[Tree, Tensor], tuple[Source, Learner]]
-"""Builds a run's parts from its hyperparameters, and its step for those with a schedule."""
+"""Builds a run's source and learner from its hyperparameters and its step, which schedules read."""
 
 _STEP_SIZE = "optim.lr"
 _SCALES = {
@@ -32,14 +32,16 @@ _SCALES = {
     "algo.explore_steps": 1000,
     "optim.decay_steps": 1000,
 }
-"""Each of the trainer's is drawn from 0.3 to 0.7, times its scale if it has one here. That suits
-any rate or probability, and ends replay's warm-up after the first step."""
+"""Each of the trainer's hyperparameters is drawn from 0.3 to 0.7, and multiplied by its scale if it
+has one here. That range suits any rate or probability, and ends replay's warm-up after the first
+step."""
 _LATE_STEP = 2**20
 _SEARCHES = (16, 64, 256)
 """The lengths of the stretches of steps in which a reward and an episode's end are sought."""
 
 
 def training_scenes(assemble: Assemble, program: Program, stage: Stage) -> Iterator[str]:
+    """Set up each scene of a training step in turn, and yield a phrase that names it."""
     state, context, hyper = stage.state, stage.context, stage.context["hyper"]
     refresh = _randomise(stage)
     if "until" in context:
@@ -76,7 +78,7 @@ def training_scenes(assemble: Assemble, program: Program, stage: Stage) -> Itera
 
 
 def learning_scenes(stage: Stage) -> Iterator[str]:
-    """For the updates that follow a rollout."""
+    """The scenes of the updates that follow a rollout."""
     refresh, table = _randomise(stage), stage.state["learner"]["rollout"]
     table["reward"].copy_(stage.uniform(table["reward"], -1, 1))
     table["discount"].mul_(stage.uniform(table["discount"], 0, 1) > 0.2)
@@ -88,7 +90,7 @@ def learning_scenes(stage: Stage) -> Iterator[str]:
 
 
 def _randomise(stage: Stage) -> Callable[[], None]:
-    """Draw hyperparameters. The function that is returned draws weights."""
+    """Give the runs random hyperparameters. Returns a function that gives them random weights."""
     learner = stage.state["learner"]
     for name, x in stage.context["hyper"].items():
         if name in trainer_keys():
@@ -109,7 +111,8 @@ def _randomise(stage: Stage) -> Callable[[], None]:
 
 
 def _idle(stage: Stage, steps: int) -> None:
-    """Take steps that fill replay and traces, but leave the weights, which so cannot diverge."""
+    """Take steps with a step size of 0. They fill the replay buffer and traces, but
+    cannot diverge."""
     lr = stage.context["hyper"].get(_STEP_SIZE, torch.zeros(()))
     usual = lr.clone()
     lr.zero_()
@@ -135,8 +138,11 @@ def _report_end(stage: Stage, terminated: bool) -> None:
 
 
 def _find_rare_steps(assemble: Assemble, program: Program, stage: Stage) -> list[Tree | None]:
-    """The first run's source and step count just before it gets a reward other than 0, and just
-    before one of its episodes ends. Each is None if the search does not come upon it."""
+    """Search the first run's steps for a reward other than 0, and for the end of an episode.
+
+    Returns, for each of the two, the run's step count and its source's state just before it. Either
+    is None if the search does not find it.
+    """
     path = {key: stage.state[key] for key in ("step", "source")}
 
     def present() -> Tree:

@@ -13,7 +13,13 @@ type Values = Callable[[Tensor], Tensor]
 
 
 class Moment(NamedTuple):
-    """What one step of one run knows besides its state."""
+    """What one step of one run knows besides its state.
+
+    Attributes:
+        step: the number of steps taken so far.
+        context: the run's tensors that the step only reads, such as its seed and hyperparameters.
+        noise: this step's uniform random numbers, by purpose.
+    """
 
     step: Tensor
     context: Tree
@@ -21,6 +27,8 @@ class Moment(NamedTuple):
 
 
 class Source(Protocol):
+    """Makes a run's experience one step at a time, as pure functions of its own state."""
+
     @property
     def draws(self) -> dict[str, int]:
         """How many uniform numbers a step needs, by purpose."""

@@ -30,8 +30,10 @@ class CopyTarget(Phase):
 
 @dataclass(frozen=True)
 class BlendTarget(Phase):
-    """A soft target network: Δθ = β(w − θ). It comes before the optimizer's step, so that both
-    move from the same w and θ."""
+    """Moves the target network's weights θ towards the weights w: Δθ = β(w − θ), with β the `rate`.
+
+    It comes before the optimizer's step, so that both move from the same w and θ.
+    """
 
     rate: Scalar
 
@@ -44,8 +46,11 @@ class BlendTarget(Phase):
 
 @dataclass(frozen=True)
 class ShiftHeads(CopyTarget):
-    """For `count` heads in a chain. After each copy, every head and its h move down one place. At
-    each step a random head acts."""
+    """Keeps the target network of iterated TD, whose `count` heads form a chain.
+
+    After each copy to the target network, every head and its h move down one place in the chain. At
+    each step, a head is drawn at random to choose the action.
+    """
 
     count: int
 

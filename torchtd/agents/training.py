@@ -14,7 +14,10 @@ from torchtd.trees import Tree
 
 
 def start(assemble: Assemble, weights: Tree, now: Moment, count_episodes: bool) -> Tree:
-    """A run's first state. `now` should have a step of −1, so that its draws are used once."""
+    """A run's first state.
+
+    The noise in `now` should be that of step −1, so that no real step uses the same random numbers.
+    """
     now = now._replace(step=torch.zeros_like(now.step))
     source, learner = assemble(now.context["hyper"], now.step)
     values = partial(learner.values, {"weights": weights}, now)
@@ -27,7 +30,10 @@ def start(assemble: Assemble, weights: Tree, now: Moment, count_episodes: bool) 
 
 
 def program(assemble: Assemble, draws: dict[str, int], by_episodes: bool) -> Program:
-    """With `by_episodes`, each run waits once it has finished `context["until"]` episodes."""
+    """The program of one run: each step gets experience from the source, and updates the learner.
+
+    With `by_episodes`, a run stands still once it has finished `context["until"]` episodes.
+    """
 
     def step(state: Tree, context: Tree, noise: dict[str, Tensor]) -> Tree:
         now = Moment(state["step"], context, noise)
@@ -49,7 +55,7 @@ def program(assemble: Assemble, draws: dict[str, int], by_episodes: bool) -> Pro
 
 
 def learning_pause(assemble: Assemble, rollout: int, updates: int) -> Pause:
-    """The updates that follow each rollout. Their step size is that of its first step."""
+    """The updates that follow each rollout. They use the step size of the rollout's first step."""
 
     def step(state: Tree, context: Tree, noise: dict[str, Tensor]) -> Tree:
         learner = assemble(context["hyper"], state["step"] - rollout)[1]

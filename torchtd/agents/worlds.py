@@ -20,6 +20,8 @@ class Sight(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """What came of an action. `ended` is true if the episode terminated or was truncated."""
+
     reward: Tensor
     terminated: Tensor
     ended: Tensor
@@ -75,9 +77,12 @@ class Simulated:
 
 
 class External:
-    """An environment that is stepped between the engine's steps, and reports through `context`:
-    `observations` holds the one reached and the one to act on, `action_masks` their masks if
-    it has any, and `outcome` the reward, terminated and truncated."""
+    """An environment that Python steps between the engine's steps, such as Gymnasium's.
+
+    It reports through three entries of the run's `context`. `observations` holds the observation
+    that was reached and the one to act on, which differ after a reset. `action_masks` holds their
+    masks, if there are any. `outcome` holds the reward and the flags terminated and truncated.
+    """
 
     truncates = True
     reports = ("observations", "action_masks", "outcome")

@@ -22,7 +22,7 @@ from torchtd.naming import Copies, digest, name_of
 
 
 def config_of(arguments: Mapping[str, Any]) -> Config:
-    """What the command line composes for the same keys."""
+    """The config that the command line would compose for the same keys."""
     keys: Config = {}
     for name, value in arguments.items():
         if name in GROUPS:
@@ -50,6 +50,7 @@ def config_of(arguments: Mapping[str, Any]) -> Config:
 
 
 def _of_group(group: str, value: Any) -> Config:
+    """The keys that one group's argument stands for, without the group's prefix."""
     key = part_key(group).partition(".")[2]
     if isinstance(value, list | tuple | int | float | None):
         raise InputError(
@@ -68,7 +69,7 @@ def _of_group(group: str, value: Any) -> Config:
         return _with_names(group, keys) | {key: target}
     target, own = _taken_apart(group, target)
     keys = own | keys
-    # What a config cannot hold, such as a tensor, travels with the part.
+    # A value that a config cannot hold, such as a tensor, is bound to the part's constructor.
     bound = [k for k, x in keys.items() if not is_plain(x) and f"{group}.{k}" not in trainer_keys()]
     if bound and group not in ("algo", "optim"):
         target = partial(target, **{k: keys.pop(k) for k in bound})
@@ -76,7 +77,10 @@ def _of_group(group: str, value: Any) -> Config:
 
 
 def _with_names(group: str, keys: Config) -> Config:
-    """A function that one of the trainer's keys takes goes by its name."""
+    """The keys, with names in place of functions given for the trainer's keys.
+
+    Raises an `InputError` for any other value that a config cannot hold.
+    """
     found = {}
     for key, value in keys.items():
         if callable(value) and f"{group}.{key}" in trainer_keys():
@@ -91,7 +95,11 @@ def _with_names(group: str, keys: Config) -> Config:
 
 
 def _taken_apart(group: str, target: Any) -> tuple[Any, Config]:
-    """A constructor and its keys. Where those rebuild an object, its folder opens anywhere."""
+    """Split a user's part into a constructor and the keys to call it with.
+
+    A finished object becomes its class and keys if those rebuild it, so that another process can
+    open its run folder. Otherwise the constructor returns copies of the object.
+    """
     if isinstance(target, partial) and not target.args:
         lists = {key: x for key, x in target.keywords.items() if isinstance(_plain(x), list)}
         own = {key: _plain(x) for key, x in target.keywords.items() if key not in lists}

@@ -20,7 +20,7 @@ type FixedPolicy = Callable[[Tensor], Tensor]
 
 
 class Policies:
-    """Builds b and π from a run's hyperparameters.
+    """Builds the behaviour policy b and the target policy π from a run's hyperparameters.
 
     Attributes:
         agent: the trained agent that is the target policy, if one is.
@@ -36,10 +36,10 @@ class Policies:
             self.fixed_behavior = Lookup(like.new_tensor(problem.mdp.behavior))
             self.fixed_target = Lookup(like.new_tensor(problem.mdp.target))
         elif not problem.control or setting.algo.policy == "fixed":
-            self.fixed_target = self._given(setting.env.policy)
+            self.fixed_target = self._env_policy(setting.env.policy)
 
     def acting(self, run: Run, frames: Tensor) -> tuple[ActingPolicy, ActingPolicy | None]:
-        """The behaviour policy, and the target policy if it is another."""
+        """The behaviour policy and the target policy. The latter is None if they are the same."""
 
         def target(raw: Tensor, q: Tensor, mask: Tensor | None) -> Tensor:
             if self.agent:
@@ -88,16 +88,24 @@ class Policies:
         row = self.like.new_tensor(probabilities)
         return lambda raw: row.expand(len(raw), self.problem.spaces.num_actions)
 
-    def _on_given_numbers(self, function: FixedPolicy) -> FixedPolicy:
-        """We count discrete observations from 0. A user's function gets the environment's own."""
+    def _in_env_numbering(self, function: FixedPolicy) -> FixedPolicy:
+        """Wrap a user's policy so that it sees discrete observations as the environment numbers
+        them.
+
+        Inside torchtd they are counted from 0.
+        """
         adapter = self.problem.adapter
         if not (adapter and adapter.spaces.sizes and adapter.starts.any()):
             return function
         starts = torch.tensor(adapter.starts, device=self.like.device)
         return lambda raw: function(raw + starts)
 
-    def _given(self, policy: str | list[float] | None) -> FixedPolicy:
-        """`env.policy`: probabilities, a run folder whose agent acts greedily, or a function."""
+    def _env_policy(self, policy: str | list[float] | None) -> FixedPolicy:
+        """The policy that `env.policy` names.
+
+        That key holds a list of probabilities, a run folder whose agent acts greedily, or the name
+        of a function.
+        """
         count, low = self.problem.spaces.num_actions, self.problem.spaces.low
         if policy is None:
             return self.fixed_behavior
@@ -113,7 +121,7 @@ class Policies:
                 )
             function, self.agent = agent.policy, agent
         else:
-            function = self._on_given_numbers(found)
+            function = self._in_env_numbering(found)
 
         def fixed(raw: Tensor) -> Tensor:
             return function(raw).detach().to(self.like.dtype)

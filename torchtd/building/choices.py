@@ -24,6 +24,7 @@ _SUPPLIED = {
     "features": ("low", "high", "obs_shape", "spaces", "mdp", "linear"),
     "optim": ("params", "lr", "foreach", "fused", "capturable", "differentiable"),
 }
+"""For each group, the constructor's parameters that the trainer looks after. They are not keys."""
 _IF_REQUIRED = ("lr", "lam")
 """A rule gets the trainer's value for these if it has no default of its own."""
 
@@ -65,7 +66,7 @@ def is_solver(rule: Part) -> bool:
 
 
 def kind(group: str, maker: Any) -> str | None:
-    """The built-in option whose class is nearest among those that `maker` derives from."""
+    """The built-in option that `maker` is, or else its nearest built-in ancestor, if it has one."""
     targets = {name: option_keys(group, name).get(f"{group}._target_") for name in options(group)}
     makers = {locate(group, target): name for name, target in targets.items() if target}
     return next((makers[x] for x in getattr(maker, "__mro__", [maker]) if x in makers), None)
@@ -86,7 +87,7 @@ def _part(group: str, name: str, maker: Any) -> Part:
         if closure and closure.default is closure.empty:
             raise InputError(f"{name} needs a closure, and a TD update cannot be evaluated again.")
         supplied.append(next(iter(found.parameters)))
-    # These cannot be set, as the names are taken.
+    # A parameter with the same name as one of the trainer's keys cannot be set by the user.
     shadowed = [
         x for x in found.parameters if f"{group}.{x}" in trainer_keys() and x not in supplied
     ]

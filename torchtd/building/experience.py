@@ -33,7 +33,7 @@ class Experience:
 
     Args:
         like: a tensor of the runs' dtype and device.
-        rule: says what each step must tell.
+        rule: the run's rule, which decides what fields each step must have.
         numbered: whether expected updates name states by their numbers.
 
     Attributes:
@@ -64,7 +64,8 @@ class Experience:
         encoding that the source's observations still need."""
         source, policy, late = self.process, None, nn.Identity()
         if not source:
-            # A memory keeps raw observations, which are smaller. Otherwise each is encoded once.
+            # A replay buffer or a rollout stores raw observations, which are smaller, and they are
+            # encoded when they are learned from. Otherwise the source encodes each one once.
             keeps = self.setting.algo.replay or self.setting.algo.rollout
             early, late = (late, self.encoder) if keeps else (self.encoder, late)
             policy = self.policies.of_values(run, frames)
@@ -73,7 +74,7 @@ class Experience:
         return Parallel(source, count) if count > 1 else source, policy, late
 
     def task(self, run: Keys[Any]) -> Task | None:
-        """A task is built anew if any of its keys is a tensor."""
+        """The run's task, if it has one. It is built anew if any of its keys is a tensor."""
         options = run.env.options
         if self._task and any(isinstance(x, Tensor) for x in options.values()):
             task = choices.part_of("env", run.env).build(options, gamma=self.problem.gamma)
@@ -114,4 +115,6 @@ class Experience:
 
 
 def sweep_rows(chain: Chain, second: bool) -> int:
+    """The number of rows in a sweep's batch: one for each outcome, or with `second` for
+    each pair."""
     return int((np.bincount(chain.outcomes.state) ** (1 + second)).sum())

@@ -1,6 +1,6 @@
 """Digests of what a config only names: a file, a trained agent, or a user's code.
 
-A run is extended only while they are unchanged, so that no curve holds two problems.
+A run is extended only while these are unchanged, so that no learning curve mixes two experiments.
 """
 
 import ast
@@ -67,10 +67,10 @@ def _content(key: str, name: str, config: Config) -> Iterator[bytes]:
 
 
 class _Code:
-    """The source of functions and classes, and of whatever they name in users' own modules.
+    """Collects the source of functions and classes, and of what they name in users' own modules.
 
     Comments, docstrings, layout and the rest of the file do not count. Nor do installed
-    packages, so that upgrading one strands no run.
+    packages, so that a run can still be extended after an upgrade.
     """
 
     def __init__(self) -> None:
@@ -90,7 +90,10 @@ class _Code:
                     yield from self._tree(tree, module)
 
     def _without_source(self, code: Any, module: Any) -> Iterator[bytes]:
-        """A notebook keeps the source of a class's methods, but not that of the class."""
+        """What stands for code whose source cannot be read.
+
+        A notebook, for one, keeps the source of a class's methods, but not that of the class.
+        """
         if inspect.isclass(code):
             members = {k: x for k, x in vars(code).items() if k == "__init__" or k[:2] != "__"}
             yield from self.of([*code.__bases__, *filter(inspect.isfunction, members.values())])
@@ -103,6 +106,7 @@ class _Code:
                 yield from self.named(module, name)
 
     def named(self, module: Any, name: str) -> Iterator[bytes]:
+        """The code and data behind one global name of a user's module."""
         if not _is_users(module) or (module, name) in self.seen or name not in vars(module):
             return
         self.seen.add((module, name))
@@ -139,7 +143,7 @@ def _names(tree: ast.AST, use: type) -> list[str]:
 
 
 def _statements(module: Any) -> list[ast.stmt]:
-    """Those at the top of the module that may assign a name."""
+    """The module's top-level statements, other than definitions of functions and classes."""
     with suppress(OSError, TypeError, SyntaxError):
         body = ast.parse(inspect.getsource(module)).body
         return [x for x in body if not isinstance(x, ast.FunctionDef | ast.ClassDef)]
@@ -147,7 +151,7 @@ def _statements(module: Any) -> list[ast.stmt]:
 
 
 def _numbers(value: Any) -> Iterator[bytes]:
-    """Weights that a module loads when it is imported."""
+    """The bytes of an array, tensor or network, such as weights that a module loads on import."""
     for each in value.state_dict().values() if isinstance(value, nn.Module) else [value]:
         if isinstance(each, torch.Tensor):
             each = each.detach().cpu().double().numpy()
@@ -156,7 +160,7 @@ def _numbers(value: Any) -> Iterator[bytes]:
 
 
 def _is_users(module: Any) -> bool:
-    """A notebook's module is called `__main__`, and has no file."""
+    """Whether a module is a user's own. A notebook's is called `__main__`, and has no file."""
     if not inspect.ismodule(module):
         return False
     file = getattr(module, "__file__", None)

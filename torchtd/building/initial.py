@@ -12,7 +12,10 @@ from torchtd.trees import Tree, tree_map
 
 
 def initial_tensors(assembly: Assembly, settings: list[Setting], seeds: range) -> tuple[Tree, Tree]:
-    """Those that training changes, and the rest, each as `[settings × seeds, ...]`."""
+    """The runs' first tensors, as two trees: those that training changes, and the fixed ones.
+
+    Each tensor is `[settings × seeds, ...]`.
+    """
     own = assembly.rehearsal
     # What a rule makes for itself may depend on its keys, and be drawn at random.
     apart = bool(own.trained or own.kept)

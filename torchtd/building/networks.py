@@ -44,7 +44,7 @@ def averager(
     Args:
         anchors: how many evenly spaced states hold a value.
         bandwidth: of a Gaussian kernel on the features, or 0 for the nearest neighbour.
-        initial: every value's first, if not 0 or the problem's own.
+        initial: every anchor's first value, if not 0 or the problem's own.
     """
     built: Representation = representation
     if not (built.mdp and built.problem.chain) or built.problem.features_of:

@@ -22,9 +22,12 @@ def is_sgd(setting: Setting) -> bool:
 
 
 def follows_the_gradient(setting: Setting) -> bool:
-    """Whether the weights rest where the mean gradient is zero."""
-    extras = map(setting.optim.options.get, ("weight_decay", "maximize"))
-    return not any(extras) and not setting.optim.clip_norm
+    """Whether the optimizer comes to rest where the mean gradient is zero.
+
+    Weight decay, `maximize` and clipping each rule that out.
+    """
+    modifiers = map(setting.optim.options.get, ("weight_decay", "maximize"))
+    return not any(modifiers) and not setting.optim.clip_norm
 
 
 def is_plain_sgd(setting: Setting) -> bool:
@@ -44,8 +47,11 @@ def constructor(run: Keys[Any]) -> Make:
 def step_sizes(
     loss: Loss, lr: Scalar, aux_lr_ratio: Scalar, others: list[str]
 ) -> list[tuple[list[str], Scalar]]:
-    """The names of the weights in each of the loss's groups, with its step size. `others` are
-    the rule's own weights, which get h's step size if they are in `aux`, and else the first."""
+    """For each of the loss's parameter groups, the names of its weights and its step size.
+
+    `others` names the rule's own weights, which may be in no group. Such a weight gets h's step
+    size if it is in `aux`, and otherwise joins the first group.
+    """
     named = dict(loss.named_parameters(remove_duplicate=False))
     names = {id(p): name for name, p in reversed(named.items())}
     groups = loss.param_groups(lr, aux_lr_ratio)  # type: ignore[arg-type]

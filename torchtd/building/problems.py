@@ -27,12 +27,13 @@ LONGEST_EPISODE = 100_000
 """With a budget in episodes and no time limit, this keeps a stuck policy from running forever."""
 
 BUILT: dict[str, Any] = {}
-"""Environments and their test sets. Each job empties it, as their code may have changed."""
+"""A cache of environments and their test sets. Each job empties it, as their code may
+have changed."""
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """One of a finite `mdp`, a `task` in tensors, and a Gymnasium environment, `gym`.
+    """What a run learns on: a finite `mdp`, a `task` in tensors, or a Gymnasium environment, `gym`.
 
     Attributes:
         control: whether the run learns action values.
@@ -48,7 +49,7 @@ class Problem:
 
     @property
     def features_of(self) -> Callable[[int], Array] | None:
-        """Each seed's own features, where the problem draws them."""
+        """A function from a seed to its features, if the problem draws them at random."""
         return self.mdp.features_of if self.mdp else None
 
     @property
@@ -59,7 +60,8 @@ class Problem:
 
     @cached_property
     def chain(self) -> Chain | None:
-        """The fixed policies' process, where it is known and is what the run predicts."""
+        """The Markov chain of the fixed policies, for prediction on a finite MDP.
+        Otherwise None."""
         return None if self.mdp is None or self.control else Chain(self.mdp)
 
     @property
@@ -81,7 +83,10 @@ class Problem:
 
 
 def environment(setting: Setting) -> "MDP | Task | GymSource":
-    """What the part builds. While `env.gamma` is still to be chosen, it keeps its own."""
+    """The environment that the setting's `env` part builds, from the cache if it is there.
+
+    While `env.gamma` is still `auto`, the environment is built with its own default discount.
+    """
     part = choices.part_of("env", setting.env)
     gamma: Any = setting.env.gamma
     if "gamma" not in part.parameters:

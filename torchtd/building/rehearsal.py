@@ -39,8 +39,8 @@ class Rehearsal:
         second: whether it needs a second successor.
         trained: its parameters that get gradient, besides those that `param_groups` lists.
         kept: its other tensors, which it may change, each as it looks after a step.
-        loose: those of them that the rule holds as Python numbers, or inside lists, dictionaries or
-            objects. A buffer stands for each between steps.
+        loose: the names in `kept` that the rule holds as Python numbers, or inside lists,
+            dictionaries or objects. Between steps, each is stored in a buffer of the loss.
     """
 
     second: bool
@@ -58,7 +58,8 @@ class Rehearsal:
 
     @contextmanager
     def unpacked(self, loss: Loss) -> Iterator[None]:
-        """For the length of a step, each loose thing is where the rule looks for it."""
+        """Move each `loose` value from its buffer to where the rule keeps it, and back after the
+        step."""
         for name, (holder, key) in self._places(loss):
             holder[key] = in_form_of(holder[key], getattr(loss, name))
         yield
@@ -86,7 +87,10 @@ class _Traces:
 
 
 def rehearse(loss: Loss, representation: Representation, rows: int, has_traces: bool) -> Rehearsal:
-    """Changes `loss`."""
+    """Take a trial step on a made-up batch of `rows` rows, and report what the rule did.
+
+    The step may change `loss`, so pass a copy.
+    """
     batch, second = _batch(representation, rows, loss.target.action_values), True
     traces = _Traces() if has_traces and loss.traces_of else None
     before = {name: (x, _content(x)) for name, (_, x) in _held(loss).items()}
@@ -172,7 +176,9 @@ def _batch(representation: Representation, rows: int, control: bool) -> Transiti
 
 def _is_own(loss: Loss, name: str) -> bool:
     """Whether a tensor or layer is outside the networks that the trainer looks after."""
-    networks = ("value", "target_network", *["aux"][: bool(loss.aux_parameters())])
+    networks = ["value", "target_network"]
+    if loss.aux_parameters():
+        networks.append("aux")
     return name.partition(".")[0] not in networks
 
 
@@ -199,14 +205,20 @@ def _assigned(loss: Loss) -> set[str]:
 
 
 def _content(x: Any) -> object:
-    """Something that differs once `x` has changed. `_held` lists what lies in it, by itself."""
+    """A summary of `x` that differs once `x` has changed.
+
+    It ignores the contents of a list, dictionary or plain object, which `_held` lists separately.
+    """
     if isinstance(x, list | dict):
         return len(x)
     return id(x) if is_helper(x) or callable(x) else digest([*x] if isinstance(x, deque) else x)
 
 
 def _require_unread(loss: Loss, name: str, place: Place, step: Callable[[], Tensor]) -> None:
-    """What a step only writes, for logging, is harmless. What it also reads would be lost."""
+    """Raise if the rule's step reads this attribute, which cannot be carried between steps.
+
+    An attribute that the step only writes, as for logging, is harmless.
+    """
     holder, key = place
     usual, holder[key] = holder[key], _WriteOnly()
     try:

@@ -33,12 +33,12 @@ def is_deep(setting: Setting) -> bool:
 
 
 class Representation:
-    """How a run sees the problem.
+    """How a run sees the problem: its features, and the network that takes them.
 
     Attributes:
         encoder: from a batch of raw observations to the network's input.
         sparse: whether that input is the indices of binary features.
-        mdp: a finite problem, with these features if they are dense.
+        mdp: the finite MDP, if there is one. It holds these features if it needs a table of them.
     """
 
     def __init__(self, setting: Setting, problem: Problem) -> None:
@@ -78,7 +78,7 @@ class Representation:
         return self.encoder(self._observations(rows).to(like.device, self.dtype))
 
     def squared_norm(self) -> float:
-        """About the largest x·x."""
+        """An estimate of the largest squared norm x·x of a feature vector."""
         encoder = getattr(self.encoder, "binary", self.encoder)
         known = getattr(encoder, "num_active", None) or getattr(encoder, "squared_norm", None)
         return known or float(self.example(_SAMPLES_OF_THE_NORM).flatten(1).square().sum(1).max())
@@ -97,7 +97,7 @@ class Representation:
         return np.reshape(low, spaces.low.shape), np.reshape(high, spaces.low.shape)
 
     def _observations(self, rows: int) -> Tensor:
-        """Raw ones, evenly spaced from one corner of the bounds to the other."""
+        """Raw observations, evenly spaced from one corner of the bounds to the other."""
         if sizes := self.problem.spaces.sizes:
             return torch.tensor(np.linspace(0, np.array(sizes) - 1, rows).round())
         low, high = (np.where(abs(x * 1.0) < 1e30, x, np.sign(x * 1.0)) for x in self._bounds)

@@ -21,7 +21,10 @@ from torchtd.policies import Policy, greedy
 
 
 class Rule:
-    """Builds a setting's loss. For a `Solver` that is plain TD, which only holds the weighting.
+    """Builds a setting's loss.
+
+    A `Solver` has no loss of its own. It gets that of plain TD, which serves only to weight its
+    steps.
 
     A loss is built anew at each step, around that run's hyperparameters. Its tensors are then
     replaced by the run's own, which is how it keeps anything from one step to the next.
@@ -41,7 +44,10 @@ class Rule:
         self.keeps_own_traces = self.part.requires("lam")
 
     def networks(self) -> dict[str, nn.Module]:
-        """New ones, by the names of the rule's parameters, but with the first called `value`."""
+        """New networks, each under the name of the rule's parameter that takes it.
+
+        The first is always called `value`.
+        """
         value = self.representation.network()
         found = {"value": value}
         for name in choices.networks_of(self.part)[1:]:
@@ -53,7 +59,10 @@ class Rule:
     def loss(
         self, networks: dict[str, nn.Module], run: Keys[Any], policy: Policy | None, lr: Scalar
     ) -> losses.Loss:
-        """`policy` is the target policy as a function of action values, if it is one."""
+        """Build the loss around these networks, with the hyperparameters of `run`.
+
+        `policy` is the target policy as a function of action values, if it is such a function.
+        """
         algo, part, target = self.setting.algo, self.part, self._target(policy)
         if algo.has_target_network and "target_network" not in part.parameters:
             raise InputError(f"{part.name} takes no target_network. Give Loss its **options.")
@@ -80,7 +89,8 @@ class Rule:
         return self.rehearsal.prepared(self.loss(networks, run, policy, lr))
 
     def example(self, setting: Setting | None = None, lr: float = 0.01) -> losses.Loss:
-        """A loss to ask about the rule, with the numbers of any setting of its batch."""
+        """A loss that serves only to inspect the rule. `setting` may be any setting of
+        the batch."""
         setting = setting or self.setting
         ratio: Any = setting.algo.aux_lr_ratio
         known = (
@@ -97,7 +107,9 @@ class Rule:
         scheduled = self._made_from_the_step_size(loss)
         with restored_afterwards():
             found = rehearse(loss, self.representation, rows, bool(algo.lam and not algo.rollout))
-        for name, first in scheduled.items():  # Left alone, it is made anew from each step's.
+        # A buffer that the rule computes from the step size, and never changes, is not kept. It is
+        # computed again at each step, and so follows the step size's schedule.
+        for name, first in scheduled.items():
             if name in found.kept and found.kept[name].equal(first):
                 del found.kept[name]
         return found

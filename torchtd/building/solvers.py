@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 
 class Solver:
-    """A built-in rule of this kind is a direct subclass, and is found by its `rule_name`."""
+    """A rule that computes its weights directly.
+
+    A built-in one is a direct subclass, and is found by its `rule_name`.
+    """
 
     rule_name: ClassVar[str]
     theory: ClassVar[str | None] = None
@@ -29,7 +32,8 @@ class Solver:
         raise NotImplementedError
 
     def learner(self, online: Online, shape: tuple[int, ...]) -> Learner:
-        """`online` has the run's λ and weighting, and `shape` is that of its features."""
+        """Build a run's learner. `online` has its λ and weighting, and `shape` is that of its
+        features."""
         raise NotImplementedError
 
 
@@ -46,7 +50,7 @@ class LeastSquares(Solver):
         a = s.algo
         if a.control:
             yield "lstd is for state values"
-        extras = (
+        others = (
             a.learns_average_reward,
             a.average,
             a.episodic,
@@ -54,7 +58,7 @@ class LeastSquares(Solver):
             a.normalize,
             a.has_target_network,
         )
-        if a.cut != "importance" or a.n > 1 or a.replay or any(extras):
+        if a.cut != "importance" or a.n > 1 or a.replay or any(others):
             yield "LSTD combines only with algo.lam, algo.rho_clip and algo.emphasis"
 
     def learner(self, online: Online, shape: tuple[int, ...]) -> Learner:
@@ -65,10 +69,13 @@ class LeastSquares(Solver):
 
 @dataclass(frozen=True)
 class _Sampling:
-    """Args:
-    first_visit: count only a state's first visit in each episode.
-    per_decision: weight each reward by the ratios up to it alone.
-    horizon: do that for this many rewards. Later ones take the whole episode's ratio.
+    """The keys and checks that ordinary and weighted importance sampling share.
+
+    Args:
+        first_visit: count only a state's first visit in each episode.
+        per_decision: weight each reward only by the importance ratios up to that reward.
+        horizon: how many rewards of a return are weighted per decision. Later ones take the ratios
+            up to the episode's end.
     """
 
     first_visit: bool = True

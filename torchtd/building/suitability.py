@@ -1,4 +1,7 @@
-"""Combinations of keys and problem that make no sense. What a rule needs, it says itself."""
+"""Refuses combinations of keys and problem that make no sense.
+
+Each rule declares its own needs, so none has to be listed here by name.
+"""
 
 from collections.abc import Iterator
 
@@ -14,7 +17,10 @@ from torchtd.losses import IteratedTD
 
 
 def check_suitable(setting: Setting, rule: Rule) -> None:
-    """`setting` is the rule's own, or another of its batch."""
+    """Raise an `InputError` with the first reason why the setting cannot run, if there is one.
+
+    `setting` is the one that `rule` was built for, or another of the same batch.
+    """
     problem = rule.representation.problem
     for reasons in (
         _with_problem(setting, problem),

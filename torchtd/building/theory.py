@@ -8,7 +8,10 @@ from torchtd.exact import Method
 
 
 def method_of(s: Setting, rule: Rule) -> Method | None:
-    """`s` is the rule's own setting, or another of its batch."""
+    """The setting as a `Method` that linear theory can analyse, or None if the theory has none.
+
+    `s` is the setting that `rule` was built for, or another of the same batch.
+    """
     problem, algo = rule.representation.problem, s.algo
     if not problem.chain or algo.target_every or algo.rollout:
         return None

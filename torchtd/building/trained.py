@@ -24,13 +24,19 @@ if TYPE_CHECKING:
 
 
 class Agent(nn.Module):
-    """A trained run. Called on a batch of raw observations, it gives their values.
+    """The features and network of a trained run, as `torchtd.load` returns them.
+
+    `act` and `values` take one observation, as its environment gives it. `policy`, and calling the
+    agent itself, take a batch of raw observations, which `batch` makes. *Raw* means that the
+    features have yet to be computed.
 
     Attributes:
-        encoder: from raw observations to features. A finite MDP's observation is `[state]`.
+        encoder: turns raw observations into features. A finite MDP's observation is `[state]`.
         network: the plain module that was trained.
-        wrappers: what the wrappers of its Gymnasium environment learned in training.
-        masks: whether it kept to that environment's action masks.
+        wrappers: the saved state of its Gymnasium environment's wrappers, such as running
+            statistics.
+        masks: whether it obeyed that environment's action masks in training.
+        seed: the seed of the run.
     """
 
     wrappers: bytes | None = None
@@ -42,21 +48,41 @@ class Agent(nn.Module):
         self.problem, self.encoder, self.network = problem, encoder, network
 
     def forward(self, obs: Tensor) -> Tensor:
+        """The values of a batch of raw observations, with gradients.
+
+        The result is `[batch, actions]` for action values, and `[batch, 1]` for state values.
+        """
         shape = self.problem.spaces.low.shape  # Logs hold observations flattened.
         values: Tensor = self.network(self.encoder(obs.reshape(len(obs), *shape)))
         return values
 
     def policy(self, obs: Tensor, action_mask: Tensor | None = None) -> Tensor:
-        """The greedy policy's probabilities, for a batch of raw observations."""
+        """The greedy policy's probabilities, `[batch, actions]`. Tied actions share them equally.
+
+        Args:
+            obs: a batch of raw observations.
+            action_mask: which actions are allowed, if not all are.
+
+        Raises:
+            InputError: if the run learned state values, and so has no policy.
+        """
         if not self.problem.control:
             raise InputError("This run learned state values, so it has no policy. Use values().")
         return greedy(masked(self(obs), action_mask))
 
     def environment(self, **kwargs: Any) -> Any:
-        """The Gymnasium environment as training left it, with any layout that it drew.
+        """Make the Gymnasium environment that the agent was trained in.
 
-        A wrapper that normalises observations has the statistics that the agent learned with,
-        and keeps them. `kwargs` go to `gymnasium.make`, as in `render_mode="human"`."""
+        If the environment draws a layout when it is made, it gets the same one as in training. A
+        wrapper that normalises observations gets the statistics that the agent learned with, and
+        does not update them.
+
+        Args:
+            **kwargs: passed to `gymnasium.make`, as in `render_mode="human"`.
+
+        Raises:
+            InputError: if the agent was not trained with `env=gym`.
+        """
         from torchtd.envs.gym_bridge import make_env
 
         gym = self.problem.gym
@@ -68,7 +94,10 @@ class Agent(nn.Module):
         return env
 
     def origin_in(self, name: str) -> "Origin | None":
-        """How to make the environment of training again, if this is its registered id."""
+        """The seed and the wrappers' state with which to make the training environment again.
+
+        Returns None unless the agent was trained in the Gymnasium environment whose id is `name`.
+        """
         from torchtd.envs.gym_bridge import TRAINING, Origin, stream_seed
 
         if not self.problem.gym or self.problem.gym.name != name:
@@ -77,16 +106,28 @@ class Agent(nn.Module):
 
     @torch.no_grad()
     def values(self, obs: Any) -> Tensor:
-        """The value, or each action's, of one observation as its environment gives it."""
+        """The learned values of one observation, as its environment gives it.
+
+        The result is a scalar for state values, and `[actions]` for action values. It has no
+        gradient.
+        """
         return self(self.batch([obs]))[0].squeeze(-1)
 
     @torch.no_grad()
     def act(self, obs: Any, action_mask: Any = None) -> int:
-        """A greedy action for one observation. Ties are broken at random, as in training.
+        """Choose a greedy action. Ties are broken at random, as in training.
 
         Args:
-            action_mask: which actions are allowed, as in `info["action_mask"]`. One that is part
-                of the observation is found there.
+            obs: one observation, as its environment gives it.
+            action_mask: which actions are allowed, as in `info["action_mask"]`. If the agent
+                trained with masks and the observation is a dictionary that holds one, that is the
+                default.
+
+        Returns:
+            The action, numbered as the environment's `step` expects it.
+
+        Raises:
+            InputError: if `obs` is not an observation, or the run learned state values.
         """
         batch, adapter = self.batch([obs]), self.problem.adapter
         if action_mask is None and self.masks and isinstance(obs, Mapping):
@@ -98,7 +139,15 @@ class Agent(nn.Module):
         return (adapter.first_action if adapter else 0) + int(torch.multinomial(probabilities, 1))
 
     def batch(self, observations: Any) -> Tensor:
-        """Observations as their environment gives them, in the form that `forward` takes."""
+        """Stack observations into the tensor that `forward` and `policy` take.
+
+        Args:
+            observations: a sequence of observations, each as its environment gives it.
+
+        Raises:
+            InputError: if one has the wrong type or shape, or is a discrete one that is out of
+                range.
+        """
         adapter, spaces = self.problem.adapter, self.problem.spaces
         convert = adapter.observation if adapter else partial(_shaped, spaces.low.shape)
         try:
@@ -125,14 +174,15 @@ def find_policy(key: str, name: str | Path) -> Any:
 
 
 def load(folder: str | Path, setting: int = 0, seed: int | None = None) -> Agent:
-    """The agent of one finished run, on the CPU.
+    """Load the agent of one finished run, on the CPU.
 
     The network, features and environment that the folder's config names are imported, so
     load only folders that you trust.
 
     Args:
-        setting: its position among the settings of summary.json.
-        seed: the first, if left out.
+        folder: the run folder.
+        setting: the position of the run's setting among those in summary.json.
+        seed: the run's seed. The default is the job's first.
     """
     run = RunFolder(folder)
     config, weights = run.read_config(), run.read_weights()

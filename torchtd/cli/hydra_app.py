@@ -68,7 +68,10 @@ def run_hydra(file: Path, arguments: list[str], job: Callable[[Any], None]) -> N
 def run_simple_command(
     name: str, arguments: list[str], texts: Iterable[str], job: Callable[[Any], None]
 ) -> None:
-    """A command without groups, whose config file is its help. `texts` are keys to quote."""
+    """Run a command that has no groups, and whose config file serves as its `--help`.
+
+    `texts` names the keys whose values must be quoted, so that Hydra keeps them as text.
+    """
     file = CONF / "commands" / f"{name}.yaml"
     if {"-h", "--help"} & set(arguments):
         print(re.sub(r"(?m)^# ?", "", file.read_text("utf-8")))

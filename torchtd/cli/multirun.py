@@ -25,7 +25,7 @@ _MOST_REQUEUES = 1000
 
 @contextmanager
 def sharing_a_folder(arguments: list[str]) -> Iterator[list[str]]:
-    """Gives the overrides that put the jobs in one folder."""
+    """Prepare a multirun's launcher, and yield the overrides that put its jobs in one folder."""
     values = dict(argument.partition("=")[::2] for argument in arguments)
     launcher = values.get("hydra/launcher", "")
     if launcher.startswith(("joblib", "submitit")):
@@ -57,11 +57,15 @@ def sharing_a_folder(arguments: list[str]) -> Iterator[list[str]]:
 
 
 def job_folder(arguments: list[str], overrides: list[str]) -> str:
-    """The name of one job's folder: its overrides as they were typed. It survives extending."""
+    """The name of one job's folder: its overrides, as they were typed.
+
+    Keys that may change when a job is resumed or extended are left out, so that it finds the same
+    folder. The budget is kept only if the multirun varies it.
+    """
     typed = {_key(word): word for word in arguments}
-    unswept = [key for key in ("steps", "episodes") if not re.search("[,(]", typed.get(key, ""))]
+    constant = [key for key in ("steps", "episodes") if not re.search("[,(]", typed.get(key, ""))]
     named = [
-        x for x in overrides if _key(x) not in ("out", "workers", "checkpoint_seconds", *unswept)
+        x for x in overrides if _key(x) not in ("out", "workers", "checkpoint_seconds", *constant)
     ]
     spelled = (
         typed.get(_key(x), x).partition("=")[0] + "".join(x.partition("=")[1:]) for x in named
@@ -70,7 +74,10 @@ def job_folder(arguments: list[str], overrides: list[str]) -> str:
 
 
 def spare_keys(words: list[str]) -> list[str]:
-    """In a multirun over parts, a key of one of them is no error in the jobs of the others."""
+    """The keys that a job of this multirun may ignore, because some job takes them.
+
+    In a multirun over parts, a key of one part is then no error in the jobs of the others.
+    """
     from hydra.core.override_parser.overrides_parser import OverridesParser
 
     words = [x for x in words if "=" in x and not _key(x).startswith("hydra")]
@@ -97,7 +104,7 @@ def _key(word: str) -> str:
 
 
 def _require_own_record(file: Path) -> None:
-    """Hydra writes its record of the multirun over whatever has this name."""
+    """Refuse to go on if `file` is someone else's, since Hydra would write its record over it."""
     if file.is_file() and b"checkpoint_seconds" not in file.read_bytes():
         raise InputError(f"{file} was not written by torchtd. Choose another out.")
 
@@ -123,12 +130,13 @@ def launch(options: list[str], jobs: dict[str, Config], out: Path) -> None:
             run_hydra(TRAINING, words, partial(_train_one_of, waiting, out))
 
 
-def _train_one_of(jobs: list[Config], out: Path, swept: dict[str, Any]) -> None:
+def _train_one_of(jobs: list[Config], out: Path, composed: dict[str, Any]) -> None:
     from torchtd.experiment.job import train
 
-    job = jobs[swept["seed"]]
+    job = jobs[composed["seed"]]
     signals.follow_multirun()
     try:
-        train(job | ({"workers": swept["workers"]} if job["workers"] == AUTO else {}), quiet=True)
+        workers = {"workers": composed["workers"]} if job["workers"] == AUTO else {}
+        train(job | workers, quiet=True)
     except Interrupted as stop:
         raise Interrupted(stop.signals, str(out)) from None

@@ -1,4 +1,4 @@
-"""A command as the whole of a process: its errors are short messages and exit statuses."""
+"""Runs a command as a whole process, and turns its errors into short messages and exit statuses."""
 
 import io
 import shlex

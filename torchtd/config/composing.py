@@ -55,7 +55,8 @@ def training_overrides(words: Iterable[str]) -> list[str]:
 def with_given_keys(nested: dict[str, Any], overrides: list[str]) -> Config:
     """A composed config, flat, with the keys that its overrides set listed as `given`.
 
-    A preset's keys are `spare` too. It serves many jobs, so a job need not take them all.
+    A preset's keys are also listed as `spare`, which means that it is no error if no part takes
+    them. A preset serves many jobs, and each may use only some of its keys.
     """
     named: list[str] = []
     spare: list[str] = []

@@ -1,4 +1,4 @@
-"""Reads the files of conf/ as plain data, for what Hydra is too slow or too early to tell."""
+"""Reads the files of conf/ as plain data, where Hydra would be too slow or cannot be asked yet."""
 
 import re
 from functools import cache
@@ -47,8 +47,11 @@ def part_key(group: str) -> str:
 
 
 def target_of(config: Config, group: str) -> str:
-    """The name of the group's part. A built-in option's is in its file, and in no run folder, so
-    that its code is free to move."""
+    """The name of the class or function that is the group's part.
+
+    For a built-in option, the name comes from the option's file. It is stored in no run folder, so
+    that the code can move without breaking old folders.
+    """
     key = part_key(group)
     return config.get(key) or option_keys(group, config[f"{group}.name"]).get(key) or ""
 

@@ -10,7 +10,10 @@ type Config = dict[str, Any]
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Config:
-    """Groups become prefixes. Dictionaries inside a group, such as `env.kwargs`, stay whole."""
+    """A nested config as a flat one, in which each group's name is the prefix of its keys.
+
+    A dictionary inside a group, such as `env.kwargs`, stays whole.
+    """
     flat: Config = {}
     for key, value in nested.items():
         is_group = isinstance(value, Mapping) and not prefix
@@ -27,7 +30,8 @@ def nest(flat: Config) -> dict[str, Any]:
 
 
 def is_plain(value: Any) -> bool:
-    """Whether a config can hold it."""
+    """Whether a config can hold the value: None, a number, text, or a list or dictionary
+    of them."""
     if isinstance(value, list | dict):
         return all(map(is_plain, value.values() if isinstance(value, dict) else value))
     return value is None or isinstance(value, bool | int | float | str)

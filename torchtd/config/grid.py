@@ -25,7 +25,10 @@ def grid(config: Config) -> list[Setting]:
 
 
 def batches(settings: list[Setting]) -> list[list[int]]:
-    """The settings that can train together, by index: those that differ only in tensors."""
+    """Group the indices of the settings that can train together as one batch.
+
+    Such settings differ only in keys that reach the step as tensors.
+    """
     batched = {*settings[0].config["batched"]}
     if settings[0].expected:  # These go into the expected trace and emphasis.
         batched -= {"algo.lam", "algo.rho_clip", "algo.emphasis_beta"}
@@ -37,6 +40,10 @@ def batches(settings: list[Setting]) -> list[list[int]]:
 
 
 def envelope(settings: list[Setting]) -> Setting:
-    """The largest value of each key, which decides what a batch needs: a trace if any λ > 0."""
+    """A setting with each key's largest value among `settings`.
+
+    It decides what to build for their batch. For example, the batch has a trace if any λ is above
+    0.
+    """
     first = settings[0]
     return first.with_values({key: max(x.varying[key] for x in settings) for key in first.varying})

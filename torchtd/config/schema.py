@@ -4,7 +4,7 @@ A part's keys are not here. They are its constructor's, and each group holds the
 
 `N` is the type of the numbers in which runs can differ and still share a batch. It is `float` in
 a `Setting`, which decides what is built, and `Tensor` in a `Run`, which is one run of a batch.
-While defaults are being chosen, a key that has none yet holds "auto".
+While defaults are being filled in, a key that has none yet holds "auto".
 """
 
 import copy
@@ -28,7 +28,13 @@ type Condition = Callable[["Facts"], object]
 
 
 def key(check: Check | None = None, when: Condition | None = None, **changes: bool) -> Any:
-    """A field with a `check` of its own, or one that has an effect only `when` this holds."""
+    """Declare a field as one of the trainer's keys.
+
+    Args:
+        check: validates the value, in place of the check that its type implies.
+        when: the condition under which the key has an effect, if it does not always.
+        **changes: attributes of its `Key` to override, such as `grid=False`.
+    """
     return field(metadata={"check": check, "when": when, "changes": changes})
 
 
@@ -66,7 +72,7 @@ class Group:
     """The keys of a group that names a part.
 
     Attributes:
-        name: the option that was chosen.
+        name: the group's option, such as `tdc` in `algo=tdc`.
         part: the name of its class or function.
         options: the values of the part's own keys.
     """
@@ -206,9 +212,9 @@ class Keys[N]:
     """A value for every key: one point of a grid.
 
     Attributes:
-        config: that of the whole grid, with its lists.
-        params: the values of the listed keys.
-        varying: those, and the values of the keys whose defaults differ between settings.
+        config: the whole job's config, in which the grid's keys still hold their lists.
+        params: this setting's values of the grid's keys.
+        varying: `params`, and this setting's values of keys whose defaults differ between settings.
     """
 
     steps: int | None = key(SIZE, grid=False)
@@ -261,7 +267,7 @@ class Keys[N]:
         return self.updates == "expected"
 
     def __getitem__(self, name: str) -> Any:
-        """The value of a key that only the config names, such as one of a grid's."""
+        """The value of a key by its dotted name, for code that gets the name from a config."""
         return self.varying[name] if name in self.varying else self.config[name]
 
     def with_values[M](self, values: Mapping[str, M], params: Config | None = None) -> "Keys[M]":

@@ -1,4 +1,7 @@
-"""Checks each key of a config against the trainer's, or those of the part that it belongs to."""
+"""Checks each key of a config against its declaration, by the trainer or by a part.
+
+A *stray* is a key in a group that neither the trainer nor the group's part takes.
+"""
 
 import logging
 from collections.abc import Collection, Iterable
@@ -15,7 +18,7 @@ from torchtd.parts import Part
 log = logging.getLogger(__name__)
 
 _NOTES = ("given", "listed", "batched", "per_setting", "spare")
-"""What a config says about its keys."""
+"""The entries of a config that are not keys, but notes about its keys."""
 
 
 def checked(config: Config) -> Config:
@@ -29,7 +32,8 @@ def checked(config: Config) -> Config:
         if name not in keys and name not in _NOTES and group not in GROUPS:
             raise unknown("key", name, (x for x in keys if x.rpartition(".")[0] == group))
         result[name] = keys[name].checked(name, value) if name in keys else value
-    # A rule's keys vary where its other numbers do, whatever order they were given in.
+    # The order of `listed` is that of the grid's axes. A rule's own keys always take the place of
+    # algo.aux_lr_ratio in it, whatever order they were given in.
     place = {name: i for i, name in enumerate(result)}
     of_rule = [x for x in keys if x.startswith("algo.") and x not in trainer_keys()]
     place |= dict.fromkeys(of_rule, place["algo.aux_lr_ratio"])
@@ -38,7 +42,7 @@ def checked(config: Config) -> Config:
 
 
 def known_keys(config: Config) -> dict[str, Key]:
-    """The trainer's, and those of each part that has been chosen."""
+    """The trainer's keys, and those of the part of each group that is no longer `auto`."""
     keys = dict(trainer_keys())
     for group in GROUPS:
         if part := _part(config, group):
@@ -47,7 +51,10 @@ def known_keys(config: Config) -> dict[str, Key]:
 
 
 def with_part_defaults(config: Config, group: str, tuned: Config) -> Config:
-    """The config, with a value for each key of the group's part: `tuned`, or its constructor's."""
+    """The config, with a value for each key of the group's part.
+
+    A key that has none gets its value in `tuned`, or else the default of the part's constructor.
+    """
     part, found = _part(config, group), {}
     for short, key in part.keys.items() if part and not _is_custom_net(config, group) else ():
         name = f"{group}.{short}"
@@ -86,7 +93,7 @@ def without_strays(config: Config, spare: Collection[str], stored: Config) -> Co
 
 
 def with_stored_strays(config: Config, stored: Config) -> Config:
-    """An earlier format stored keys that no part of the run takes. They stay as they were."""
+    """The config, with the strays of the `stored` one, which an earlier format may have written."""
     keys = known_keys(config)
     closed = [x for x in GROUPS if (part := _part(config, x)) and not part.takes_any_key]
     strays = (x for x in stored if x.partition(".")[0] in closed and x not in (*keys, *config))
@@ -94,7 +101,8 @@ def with_stored_strays(config: Config, stored: Config) -> Config:
 
 
 def with_targets(config: Config) -> Config:
-    """A built-in option is known by its name alone, so its `_target_` is dropped."""
+    """The config without the `_target_` of any built-in option, which is known by its
+    name alone."""
     for group in GROUPS[1:]:
         key = f"{group}._target_"
         own = option_keys(group, config[f"{group}.name"]).get(key)
@@ -121,8 +129,11 @@ def _is_custom_net(config: Config, group: str) -> bool:
 
 
 def _as_taken(config: Config, group: str, key: Key) -> Key:
-    """A user's network is given its keys as they are, lists too, unless it annotates a number.
-    Networks and features are built once for a batch, so they take no tensors."""
+    """A part's key, adjusted to how its group receives values.
+
+    A user's network receives its keys as they are, lists too, unless it annotates them. Networks
+    and features are built once for a whole batch, so their keys are never tensors.
+    """
     if _is_custom_net(config, group) and not key.annotated:
         return Key()
     return replace(key, batched=key.batched and group not in ("net", "features"))

@@ -21,7 +21,11 @@ GPU_FROM_RUNS_PER_WORKER = 64
 
 
 def choose(settings: list[Setting], steps: int, stored: Config | None) -> Config:
-    """A run that is resumed stays compiled, and on its device if that can still be used."""
+    """The values of `engine` and `workers`, and of `device` if that is `auto`.
+
+    A resumed run that was compiled stays compiled, and stays on its device if that can still be
+    used.
+    """
     config, runs = settings[0].config, len(settings) * settings[0].num_seeds
     first = settings[0]
     updates = steps / first.num_envs
@@ -47,8 +51,12 @@ def choose(settings: list[Setting], steps: int, stored: Config | None) -> Config
 
 
 def _suits_a_gpu(settings: list[Setting], filled: Config, runs: int) -> bool:
-    """Only where a step of all the runs takes the CPU milliseconds, far longer than a GPU needs
-    to launch its kernels: many networks that learn from batches, with no Python in the loop."""
+    """Whether a GPU is likely to be faster than the CPU.
+
+    It is so only if a step of all the runs takes the CPU milliseconds, far longer than a GPU needs
+    to launch its kernels. That means many networks that learn from batches, with no Python in the
+    loop.
+    """
     first = settings[0]
     deep = network_kind(first) in ("mlp", "conv") and any(
         s.algo.replay or s.algo.rollout for s in settings

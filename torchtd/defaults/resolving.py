@@ -40,6 +40,7 @@ _OF_THE_FEATURES = (
     "features.sparse",
     "net.channels_first",
 )
+"""The keys whose defaults can be found only once the features are built."""
 _KEPT_FROM_THE_START = ("eval_every", "chunk_runs", "diagnostics.every", "diagnostics.seeds")
 
 
@@ -90,7 +91,8 @@ def resolve(config: Config, stored: Config | None = None) -> Config:
 
 
 def _diagnostics(config: Config, steps: int) -> Config:
-    """Few enough that they take a small share of the time."""
+    """Defaults for the diagnostics, which make them rare enough to take a small share of
+    the time."""
     every, budget = config["diagnostics.every"], config["steps"] or config["episodes"]
     if every != AUTO and every % config["eval_every"]:
         raise InputError(
@@ -107,7 +109,7 @@ def _diagnostics(config: Config, steps: int) -> Config:
 
 
 def keys_taken(configs: list[Config]) -> list[str]:
-    """The keys that at least one of several jobs takes. The others can then spare them."""
+    """The keys that at least one of several jobs takes. The other jobs may ignore them."""
     taken: Config = {}
     for config in configs:
         with suppress(InputError):  # The job itself will raise it.
@@ -126,7 +128,7 @@ def _with_budget(config: Config) -> Config:
 
 
 def _with_stored_defaults(config: Config, stored: Config) -> Config:
-    """The stored value of each key that the user gave neither then nor now."""
+    """The config, with the stored value of each key that the user gave neither then nor now."""
     given = {*config["given"], *stored["given"], *MAY_DIFFER}
     given -= {key for key in _KEPT_FROM_THE_START if config[key] in (AUTO, None)}
     if any(config[f"{group}.name"] not in (AUTO, stored[f"{group}.name"]) for group in GROUPS):
@@ -136,7 +138,8 @@ def _with_stored_defaults(config: Config, stored: Config) -> Config:
         kept.pop("steps", None)
     config = config | kept
     if any(config.get(key) != stored.get(key) for key in (*config["listed"], *stored["listed"])):
-        return {key: x for key, x in config.items() if key != "per_setting"}  # As will this.
+        # Another grid, which will be refused too.
+        return {key: x for key, x in config.items() if key != "per_setting"}
     per_setting = [
         {key: value for key, value in own.items() if config[key] == AUTO}
         for own in config.pop("per_setting", ())
@@ -149,7 +152,10 @@ def _with_stored_defaults(config: Config, stored: Config) -> Config:
 
 
 def _with_defaults(config: Config, defaults: list[Config]) -> Config:
-    """The config with each setting's `defaults`."""
+    """The config with `defaults`, which has an entry for each setting.
+
+    A value that all the settings share becomes the key's own. The others go under `per_setting`.
+    """
     shared = {key: x for key, x in defaults[0].items() if all(own[key] == x for own in defaults)}
     if len(shared) == len(defaults[0]):
         return config | shared
@@ -160,7 +166,10 @@ def _with_defaults(config: Config, defaults: list[Config]) -> Config:
 
 
 def _with_batched(config: Config, stored: Config | None) -> Config:
-    """A run that is resumed keeps its batches, as its checkpoints follow them."""
+    """The config, with the keys that may differ within a batch listed under `batched`.
+
+    A resumed run keeps its stored list, since its checkpoints are laid out by batch.
+    """
     first, keys = grid(config)[0], known_keys(config)
     batched = [key for key in first.varying if key in keys and keys[key].batched]
     if not isinstance(environment(first), Task):  # An MDP is a table, built once.

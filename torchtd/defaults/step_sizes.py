@@ -19,7 +19,8 @@ from torchtd.exact.expected_update import expected_update
 from torchtd.keys import AUTO, is_number
 
 _LONGEST_OVER_MEAN = 8
-"""Lengths of episodes are roughly geometric, so one in 3,000 is longer than this many means."""
+"""A long episode's length, as a multiple of the mean. Lengths are roughly geometric, so about one
+episode in 3,000 is longer."""
 
 _MARGIN, _MOST_OPERATIONS = 4, 1e7
 
@@ -28,7 +29,7 @@ _NETWORK_GRADIENT = 10
 
 
 class StepSizes:
-    """For the settings that share a problem and its features."""
+    """Finds default step sizes for the settings that share a problem and its features."""
 
     def __init__(self, rule: Rule) -> None:
         self.rule, self.representation = rule, rule.representation
@@ -116,7 +117,7 @@ class StepSizes:
         return min(float(psi) * (float(chain.target_prob.max()) if chain else 1), 1)
 
     def _reach(self, decay: float) -> float:
-        """The weight of all the past steps in a sum that decays by this factor a step."""
+        """The total weight of all past steps, in a sum that shrinks by `decay` at each step."""
         if decay < 0.95:  # Spares a look at the episodes.
             return 1 / (1 - decay)
         return min(1 / (1 - decay) if decay < 1 else math.inf, self._episode)

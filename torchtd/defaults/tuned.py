@@ -1,4 +1,8 @@
-"""The defaults that conf/tuned.yaml and a setting's own parts give it."""
+"""The defaults that conf/tuned.yaml and a setting's own parts give it.
+
+Both are lists of *entries*. An entry has values to `set`, and may have a condition, `when`. A later
+entry overrides an earlier one.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -23,7 +27,7 @@ _SCHEDULES = {
 
 
 def tuned_for(settings: list[Setting]) -> list[Config]:
-    """For each setting. Those that no entry can tell apart share one."""
+    """Each setting's tuned defaults. Settings that no entry tells apart share one dictionary."""
     first = settings[0]
     of_problem = [key for key in first.varying if key.startswith("env.")]
     problems: dict[str, tuple[Config, Defaults, list[str]]] = {}
@@ -45,7 +49,10 @@ def tuned_for(settings: list[Setting]) -> list[Config]:
 
 
 def _entries(setting: Setting) -> Defaults:
-    """Those of the features come last, since the others choose the features."""
+    """The entries for this setting, in order.
+
+    Those of the features come last, since the earlier ones choose the features.
+    """
     built = environment(setting)
     own = {"env.gamma": built.gamma, "env.time_limit": getattr(built, "time_limit", None)}
     if (
@@ -61,6 +68,7 @@ def _entries(setting: Setting) -> Defaults:
 
 
 def _facts(setting: Setting) -> Config:
+    """What an entry's `when` can test, besides the config's keys."""
     built = environment(setting)
     spaces = spaces_of(built)
     return {

@@ -1,8 +1,9 @@
 """Checks a newly compiled loop against the eager loop on the CPU.
 
-The loops are compared over windows of one or two steps, which both begin from the same state, so
-rounding has no time to grow. Each of the program's scenes gets two windows. One step shows all
-that the scene's own step computes, and two more show that the loop carries its state over.
+The program sets up *scenes*, which are situations worth checking, such as the end of an episode. In
+each, both loops take one step from the same state, which shows all that the scene's own step
+computes. Then both take two more, again from a common state, which shows that the loop carries its
+state from step to step. Over so few steps, rounding errors have no time to grow.
 """
 
 from collections.abc import Callable
@@ -23,8 +24,8 @@ _NUDGES = 16
 _ROUNDINGS = 8
 """How many times a number may have been rounded, for which it may be off by as many epsilons."""
 _RESIDUE = 256
-"""Numbers below this many epsilons count as zero. Of a·b − a·b one loop may leave exactly zero,
-and the other, which fuses a product with the subtraction, the rounding error of a·b."""
+"""Numbers below this many epsilons count as zero. One loop may compute a·b − a·b as exactly zero.
+The other may fuse a product with the subtraction, and be left with the rounding error of a·b."""
 
 
 def find_mismatch(
@@ -41,8 +42,9 @@ def find_mismatch(
 
     Args:
         loop: takes a number of steps, which change `block` in place.
-        initial: what `block` holds, with the runs first. It holds that again afterwards.
-        lead: brings `block` to where this loop's work begins.
+        initial: the values in `block`, with the runs on the first axis. They are restored after
+            the check.
+        lead: takes any steps that must come before this loop's, such as collecting a rollout.
     """
     views = [x.movedim(axis, 0) for x, axis in zip(block, step.axes, strict=True)]
     comparison = _Comparison(step, views)
@@ -135,7 +137,11 @@ class _Comparison:
         return torch.where(x == x.round(), x, x + x * stage.uniform(x, -size, size)).to(x.dtype)
 
     def _distance(self, flat: list[Tensor], expected: list[Tensor]) -> Tensor:
-        """`[leaves, runs]`: the largest difference of entries, beyond their own rounding."""
+        """For each leaf and run, the largest difference between entries, less what rounding
+        explains.
+
+        The result is `[leaves, runs]`.
+        """
         distances = []
         for x, y in zip(map(_rows, flat), map(_rows, expected), strict=False):
             epsilon = self.epsilon if y.is_floating_point() else 0
@@ -149,5 +155,5 @@ class _Comparison:
 
 
 def _rows(leaf: Tensor) -> Tensor:
-    """`[runs, entries]`."""
+    """A leaf flattened to `[runs, entries]`."""
     return leaf.unsqueeze(-1).flatten(1)

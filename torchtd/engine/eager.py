@@ -19,7 +19,7 @@ class EagerLoop:
         self.step, self.batched = step, batched
 
     def __call__(self, flat: list[Tensor], count: int) -> list[Tensor]:
-        program, carried = self.step.program, self.step.num_state
+        program, num_state = self.step.program, self.step.num_state
         step = self._one_by_one
         if self.batched:
             step = self._alone if len(flat[0]) == 1 else self.step
@@ -36,12 +36,12 @@ class EagerLoop:
                     return flat
                 noise = {purpose: draws[:, i] for purpose, draws in drawn.items()}
                 new = step(flat, noise)
-                flat = [*map(commit, flat, new), *flat[carried:]]
+                flat = [*map(commit, flat, new), *flat[num_state:]]
             count -= ahead
         return flat
 
     def _alone(self, flat: list[Tensor], noise: Noise) -> list[Tensor | Write]:
-        """A batch of one is quicker without vmap."""
+        """Step a block of one run, which is quicker without vmap."""
         new = self.step.one([x[0] for x in flat], tree_map(lambda draws: draws[:, 0], noise))
         return [
             Write(x.rows[None], x.values[None]) if isinstance(x, Write) else x[None] for x in new

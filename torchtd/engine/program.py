@@ -1,4 +1,9 @@
-"""One run's step, and the same step for a block of runs."""
+"""One run's step, and the same step for a block of runs.
+
+A run's state is a tree of dictionaries, whose *leaves* are tensors. A *block* is a group of runs
+that step together, with each leaf stacked over the runs. A *table* is a large leaf of which a step
+changes only a few rows, in place, by returning a `Write`.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,10 +25,10 @@ class Program:
     """What the engine repeats. Its functions are pure, and never branch on a tensor's value.
 
     Attributes:
-        step: `(state, given, noise) -> state` for one run. The engine counts `state["step"]`.
-            `context` holds what differs between runs but not over time, with the `seed`.
+        step: `(state, context, noise) -> state` for one run. The engine counts `state["step"]`.
+            `context` holds the run's tensors that the step only reads, the `seed` among them.
         draws: how many uniform numbers `noise` holds for each purpose.
-        running: `(state, given) -> bool`. A run stands still while this is false.
+        running: `(state, context) -> bool`. A run stands still while this is false.
         checked: whether compiled code checks each index. Users' code needs that.
         on_cpu: builds the same program for the CPU. A loop on a GPU is compared with that one.
         scenes: the situations in which a newly compiled loop is compared with the eager one.
@@ -50,8 +55,11 @@ class Program:
 
 @dataclass(frozen=True)
 class Pause:
-    """After `every` steps of a program, another takes some `steps` on the same state. That one has
-    a clock of its own, has no `draws`, and writes to no table. Neither may have `running`."""
+    """A second program that takes over the state at regular intervals, as for a rollout's updates.
+
+    After `every` steps of the main program, `program` takes `steps` steps. It must have a `clock`
+    of its own, have no `draws`, and write to no table. Neither program may have `running`.
+    """
 
     every: int
     program: Program
@@ -60,7 +68,9 @@ class Pause:
 
 @dataclass(frozen=True)
 class BlockStep:
-    """A program on flat lists of tensors, the state's leaves and then the given ones.
+    """A program's step for a block, as a function of a flat list of tensors.
+
+    The list holds the leaves of the state, and then those of the context.
 
     Attributes:
         state, context: one run's trees, for their structure.
@@ -96,7 +106,7 @@ class BlockStep:
         return list(batched(list(flat), noise))
 
     def running(self, flat: Sequence[Tensor]) -> Tensor | None:
-        """Whether any run has yet to stop, if runs can."""
+        """Whether any run has yet to stop, or None if the program's runs never stop."""
         running = self.program.running
         if running is None:
             return None
@@ -117,7 +127,8 @@ def over_runs(function: Callable[..., Any], *trees: Any) -> Any:
 
 
 def commit(old: Tensor, new: Tensor | Write) -> Tensor:
-    """The next value of a block's leaf. A table, whose runs lie first, changes in place."""
+    """The next value of a block's leaf. A table has the runs on its first axis, and changes in
+    place."""
     if not isinstance(new, Write):
         return new
     runs = torch.arange(len(old), device=old.device)[:, None]
@@ -125,8 +136,11 @@ def commit(old: Tensor, new: Tensor | Write) -> Tensor:
 
 
 def overwrite(flat: Sequence[Tensor], new: Sequence[Any]) -> None:
-    """Store a block's next leaves in its present ones. A table's is a pair, as in `Write`."""
-    # A next leaf may be a present one, which is about to change.
+    """Copy a block's next leaves into its present ones.
+
+    The entry of `new` for a table is a pair of rows and values, as in `Write`.
+    """
+    # Clone first, since a new leaf may be one of the old ones that is about to be overwritten.
     changes = [
         (old, Write(*(x.clone() for x in leaf)) if isinstance(leaf, tuple) else leaf.clone())
         for old, leaf in zip(flat, new, strict=False)

@@ -30,6 +30,9 @@ _LANES = 16
 
 
 class Loop(Protocol):
+    """Takes a number of steps of a block. It is `concurrent` if several threads can run
+    it at once."""
+
     concurrent: bool
 
     def __call__(self, flat: list[Tensor], count: int) -> list[Tensor]: ...
@@ -42,8 +45,12 @@ class NativeLoop(Loop, Code, Protocol):
 _QUICK_RUN_BYTES = 1_000_000
 
 type Feeder = Callable[[range, Callable[..., Tensor]], Callable[[], bool]]
-"""Makes the function that feeds some runs before a step, and says whether any of them wants one.
-It is given their positions, and a function from a path to that leaf of theirs."""
+"""Makes the function that *feeds* a block: it writes the next step's inputs into the runs.
+
+A feeder takes the positions of the block's runs, and a function from a path to that leaf of those
+runs. The function that it returns is called before a step, and says whether any of the runs wants
+to take it.
+"""
 
 
 @dataclass(frozen=True)
@@ -53,7 +60,7 @@ class Engine:
     Attributes:
         compiled: whether to try the native loop.
         workers: the most threads to use.
-        block: the runs per call of the loop; chosen from the runs' size if left out.
+        block: the runs per call of the loop. If left out, it follows from the runs' size.
         planned: the number of runs to choose the block for, if these are only some of them.
         required: whether it is an error if the native loop cannot be used. If it is not, the
             runs log the cause and take the eager loop. If it is, code that once failed its
@@ -71,13 +78,14 @@ class Runs:
     """Runs of one program. `state` and `context` are trees with the runs along the first axis.
 
     Attributes:
-        engine: what is in use, after any fallback. On a CPU it reproduces them bit for bit.
+        engine: the engine in use, after any fallback. On a CPU, passing it again reproduces these
+            runs bit for bit.
         tables: the positions of the state's leaves that are written in place.
     """
 
     _blocks: list[list[Tensor]]
     _loops: list[Loop]
-    """The program's, and then its pause's if it has one."""
+    """The program's loop, and then that of its pause if it has one."""
     _pool: ThreadPoolExecutor
     _bytes_per_run = 0
 
@@ -145,7 +153,10 @@ class Runs:
         return tree_map(gather, self._branch("state", *path))
 
     def reader(self, runs: list[int]) -> Callable[..., Any]:
-        """A function that copies these runs' branch at a path, from `state` or `context` on."""
+        """A function from a path to a copy of that branch, for these runs only.
+
+        The path begins with `state` or `context`.
+        """
         size, device = self.engine.block or self.count, self._blocks[0][0].device
         places = {
             block: torch.tensor([run % size for run in own], device=device)
@@ -167,7 +178,8 @@ class Runs:
         return True
 
     def snapshot(self) -> list[Tree]:
-        """The whole state without a copy, in parts that follow each other along the first axis."""
+        """The whole state without a copy, as one tree for each block, with the runs on the first
+        axis."""
         axes = self._step.axes
         return [
             tree_map(lambda i, b=block: b[i].movedim(axes[i], 0), self._positions["state"])
@@ -276,7 +288,7 @@ class Runs:
         return [part.clone(memory_format=torch.contiguous_format) for part in moved]
 
     def _padded(self, leaf: Tensor) -> list[Tensor]:
-        """A leaf in blocks. Copies of the last run fill the last one."""
+        """Split a leaf into blocks. A short last block is filled up with copies of the last run."""
         size = self.engine.block or self.count
         parts = list(leaf.split(size))
         if missing := size - len(parts[-1]):
@@ -310,7 +322,16 @@ def find_tables(program: Program, state: Tree, context: Tree) -> list[int]:
 
 
 def _block_size(runs: int, run_bytes: int, table_bytes: int, workers: int, waits: bool) -> int:
-    """Equal blocks, a whole number for each worker. Small runs fill whole vector registers."""
+    """How many runs to put in each block.
+
+    Blocks are of equal size, and each worker gets the same number of them as far as possible. Where
+    runs are small, the size is rounded up to fill whole vector registers.
+
+    Args:
+        run_bytes: the size of one run without its tables.
+        table_bytes: the size of one run's tables.
+        waits: whether runs can stop, and then wait for the slowest in their block.
+    """
     # A large run with tables needs the cache for their rows.
     room = _BLOCK_BYTES // 8 if table_bytes and run_bytes > _SMALL_RUN_BYTES else _BLOCK_BYTES
     largest = max(min(room // run_bytes, _TABLE_BYTES // (table_bytes + 1)), 1)
@@ -322,6 +343,8 @@ def _block_size(runs: int, run_bytes: int, table_bytes: int, workers: int, waits
     size = math.ceil(runs / (workers * rounds))
     if run_bytes > _SMALL_RUN_BYTES or runs == 1 or largest < _LANES:
         return size
-    # Few sizes keep the cache useful. The odd multiple keeps rows off each other's cache sets.
+    # Rounding to one of a few sizes lets more jobs reuse compiled code. A large block gets an odd
+    # multiple of _LANES, so that its rows do not compete for the same sets of the processor's
+    # cache.
     unit = _LANES * 2 ** max(math.floor(math.log2(size / _LANES)) - 1, 0)
     return unit * math.ceil(size / unit) + _LANES * (size > 256)

@@ -30,7 +30,7 @@ class Code(Protocol):
     """A loop whose code can be kept in the cache."""
 
     key: object
-    """Its `repr` covers the graph and shapes that the code is made from."""
+    """A value whose `repr` describes the graph and the shapes that the code is made from."""
 
     def build(self, folder: Path) -> None: ...
 
@@ -75,7 +75,10 @@ def load_checked(code: Code, check: Callable[[], str | None], retry: bool) -> No
 
 
 def _load(code: Code, folder: Path, retry: bool) -> bool:
-    """Whether the folder held code to use. Damaged code would crash the process if loaded."""
+    """Load the folder's code if it is usable, and say whether it was.
+
+    The checksums are compared first, since loading damaged code would crash the process.
+    """
     try:
         verdict = json.loads((folder / _VERDICT).read_bytes())
         if verdict["checksums"] != _checksums(folder):

@@ -15,8 +15,11 @@ _STEPS_BETWEEN_CHECKS = 64
 
 
 class CapturedLoop:
-    """Steps one block, whose tensors it keeps in place. The host waits for the GPU only to ask
-    whether runs that can stop have done so, which a budget in steps never needs."""
+    """Steps one block on a GPU, and keeps its tensors in place.
+
+    Python waits for the GPU only to ask whether all the runs have stopped. Under a budget in steps
+    no run stops early, so it never waits.
+    """
 
     concurrent = False
 
@@ -26,7 +29,8 @@ class CapturedLoop:
         self.key: object = _gpu_toolchain(), describe(step, self.graph, flat, self.constants)
 
     def build(self, folder: Path) -> None:
-        """Torch keeps these kernels in a cache of its own, so ours holds only their verdict."""
+        """Do nothing. Torch caches these kernels itself, so our cache holds only the check's
+        verdict."""
 
     def load(self, folder: Path) -> None:
         pure = simplify(self.graph, [*self.flat, *self.constants], in_lanes=False)

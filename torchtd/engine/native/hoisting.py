@@ -19,7 +19,10 @@ from torch._inductor.codegen.cpp_wrapper_cpu import CppWrapperCpu
 
 
 class _HoistingWrapper(CppWrapperCpu):
-    """For a graph of one loop, whose carried value is a dummy."""
+    """Writes the C++ around the kernels, with allocations moved ahead of the loop.
+
+    It expects a graph of one loop, whose carried value is a dummy.
+    """
 
     lines: list[Any]
 
@@ -40,14 +43,16 @@ class _HoistingWrapper(CppWrapperCpu):
         del self.lines[first:]
 
     def codegen_subgraph_suffix(self, subgraph: Any, outer_inputs: Any, outer_outputs: Any) -> None:
-        """The loop reads its condition where that was computed."""
+        """Note which buffer holds the result, so that the loop reads its condition
+        without a copy."""
         self.result = subgraph.graph.graph_outputs[0].get_name()
 
     def codegen_tensor_item(self, dtype: Any, tensor: str, scalar: str, *_: Any) -> None:
         self.writeline(f"bool {scalar} = *(bool*)({self.result}.data_ptr());")
 
     def generate_input_output_runtime_checks(self) -> None:
-        """These are half of the wrapper's code, and only a debugging flag would run them."""
+        """Leave the checks out. They are half of the wrapper's code, and run only when
+        debugging."""
         self.prefix.writeline("#define __check_inputs_outputs(...)")
 
     def generate(self, is_inference: bool) -> Any:

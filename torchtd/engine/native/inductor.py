@@ -45,7 +45,10 @@ aten = torch.ops.aten
 
 
 def build(step: BlockStep, graph: fx.GraphModule, inputs: list[Tensor], folder: Path) -> None:
-    """Leave in `folder` the code for `inputs`: the number of steps, then those of `graph`."""
+    """Compile the loop, and leave its files in `folder`.
+
+    `inputs` are examples of its arguments: the number of steps, and then the inputs of `graph`.
+    """
     lanes = len(step.trees(inputs[1:])[1]["seed"]) if -1 in step.axes else None
     mode = FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True)
     fakes: list[Tensor] = [mode.from_tensor(x) for x in inputs]
@@ -77,8 +80,11 @@ def build(step: BlockStep, graph: fx.GraphModule, inputs: list[Tensor], folder: 
 
 @contextmanager
 def _without_cuda() -> Iterator[None]:
-    """Even for the CPU, Inductor would start CUDA to name its cache after the GPU and to see
-    if Triton supports it, and would warn if CUDA's runtime is missing."""
+    """Keep Inductor away from CUDA while it compiles for the CPU.
+
+    It would start CUDA to name its cache after the GPU and to see if Triton supports it, and would
+    warn if CUDA's runtime is missing.
+    """
     with (
         patch.object(CacheBase, "get_system", staticmethod(lambda: {"hash": "cpu"})),
         patch.object(scheduler, "has_triton", lambda: False),
@@ -89,8 +95,10 @@ def _without_cuda() -> Iterator[None]:
 
 @contextmanager
 def _compiling_side_by_side() -> Iterator[None]:
-    """Inductor compiles the wrapper, then the kernels, and then links them. The first two can
-    run at the same time."""
+    """Compile the wrapper and the kernels at the same time, and wait for both before linking.
+
+    Inductor would compile one after the other.
+    """
     usual, started = CppBuilder.build, list[Future[None]]()
 
     def build(builder: CppBuilder) -> None:
@@ -107,7 +115,10 @@ def _compiling_side_by_side() -> Iterator[None]:
 
 
 def _loop(step: BlockStep, graph: fx.GraphModule, inputs: list[Tensor]) -> fx.GraphModule:
-    """Everything changes in place. The loop insists on carrying a value, so it gets a dummy."""
+    """A graph that repeats the step in a `while_loop`, and changes its inputs in place.
+
+    A `while_loop` must carry some value between iterations, so it gets a dummy.
+    """
     products = Products()
 
     def condition(dummy: Tensor, count: Tensor, *flat: Tensor) -> tuple[Tensor]:
@@ -141,8 +152,11 @@ def _loop(step: BlockStep, graph: fx.GraphModule, inputs: list[Tensor]) -> fx.Gr
 
 
 def _compile(loop: fx.GraphModule, inputs: list[Tensor], mode: FakeTensorMode) -> Any:
-    """Whether the compiled code is a plain function, and its files. Torch's usual way in would
-    trace the step four more times."""
+    """Compile the graph. Returns whether the code is a plain C function, and its files.
+
+    This calls Inductor's stages directly, as torch's usual entry point would trace the step four
+    more times.
+    """
     with (
         V.set_fake_mode(mode),
         V.set_aot_compilation(True),

@@ -24,7 +24,10 @@ class Library:
     def __call__(
         self, tensors: list[Tensor], before_step: Callable[[], bool] | None = None
     ) -> None:
-        """The loop calls `before_step` before each step, and ends early if that returns false."""
+        """Run the loop on `tensors`, which it changes in place.
+
+        The loop calls `before_step` ahead of each step, and ends early if that returns false.
+        """
         errors: list[BaseException] = []
         callback = _callback(before_step, errors) if before_step else None
         handles = torch._C._aoti.unsafe_alloc_void_ptrs_from_tensors(tensors)
@@ -44,8 +47,11 @@ class Library:
 
 
 def _callback(function: Callable[[], bool], errors: list[BaseException]) -> object:
-    """`function` as native code can call it. It runs under the caller's settings, and not the
-    loop's. An exception cannot pass through native code, so it ends the loop and goes in `errors`.
+    """Wrap `function` so that native code can call it.
+
+    The loop turns gradients off and flushes denormal numbers to zero. `function` runs with the
+    caller's gradient mode, and without flushing. An exception cannot pass through native code, so
+    it is added to `errors` and ends the loop.
     """
     with_grad = torch.is_grad_enabled()
 

@@ -38,8 +38,12 @@ class CompiledLoop:
         return flat
 
     def calling_back(self, flat: list[Tensor], count: int, before_step: Callable[[], bool]) -> None:
-        """Take the steps in one call, with `before_step` ahead of each. Entering the loop costs as
-        much as several steps of a small network. Only a `concurrent` loop can do this."""
+        """Take `count` steps in one call of the native loop, which calls `before_step` ahead of
+        each.
+
+        This saves entering the loop for each step, which costs as much as several steps of a small
+        network. Only a `concurrent` loop can do this.
+        """
         self.run(self._inputs(flat, count), before_step)
 
     def build(self, folder: Path) -> None:

@@ -4,8 +4,8 @@ import re
 
 _INDEX = r"static_cast<int64_t>"
 _SUBSTITUTIONS = {
-    # A global flag, by which Inductor's own threads would report a division by zero. Ours would
-    # contend for it. Without it the error is raised at once.
+    # Inductor's own threads would report a division by zero through this global flag. Our threads
+    # would contend for it. Without the flag, the error is raised at once.
     r"(?m)^.*inductor_cpu_integer_div_error.*$": "",
     # With the sizes as template arguments, a transpose is vectorised.
     rf"transpose_mxn<float,{_INDEX}\((\d+)\),{_INDEX}\(\1\),false>": (
@@ -25,7 +25,9 @@ def mended(kernels: str) -> str:
 
 
 def as_function(wrapper: str) -> str | None:
-    """The wrapper with its loop as the function `run`, or None if it needs torch's own loader.
+    """Rewrite Inductor's C++ wrapper so that its loop is a plain function, `run`.
+
+    Returns None if the code needs torch's own loader.
 
     Inductor makes the loop a method of a model, whose constructor takes most of the compile time.
 

@@ -18,19 +18,20 @@ from torchtd.engine.native.rewriting import FEW
 
 _LONGEST_ROW = 512
 _FREE, _SAVED = 8192, 48
-"""MKL needs no copies. Each call that we spare it is worth this many, and one more for every so
-many multiplications."""
+"""How many numbers it is worth copying so that a product can use oneDNN, since MKL needs no copies:
+`_FREE`, and one more for every `_SAVED` multiplications."""
 _USUAL_CACHE_BYTES = 2**19
 _FLOAT32 = 6
-"""Its number among torch's scalar types."""
+"""The number of float32 among torch's scalar types."""
 
 
 class Products:
-    """Rewrites the matrix products of one trace.
+    """Rewrites the matrix products of one traced graph.
 
-    The transpose of `bᵀ @ aᵀ` is the same matrix as `a @ b`, with its other axis innermost. A batch
-    times a weight is best taken in that turned form, as even a few outputs then vectorise over the
-    batch. Any other product is best left as it is. Either gives way if it needs too many copies.
+    `a @ b` can also be computed in a *turned* form, as the transpose of `bᵀ @ aᵀ`. That is the same
+    matrix, laid out with its other axis innermost. The turned form is best for a batch times a
+    weight, as even a few outputs then vectorise over the batch. Any other product is best left as
+    it is. If the preferred form needs too many copies, the other is used, or else BLAS.
     """
 
     def __init__(self) -> None:
@@ -38,7 +39,7 @@ class Products:
         self.copies: dict[object, tuple[Tensor, Tensor]] = {}
 
     def note_inputs(self, inputs: Iterable[Tensor]) -> None:
-        """The weights are among these."""
+        """Remember the loop's inputs. A right operand that is one of them is taken for a weight."""
         self.inputs = set(map(_storage, inputs))
 
     def __call__(self, a: Tensor, b: Tensor) -> Any:
@@ -65,7 +66,10 @@ class Products:
         return result.mT if turned else result
 
     def _cost(self, left: Tensor, right: Tensor) -> int:
-        """Roughly in copies of one number. Rows that are too short to fill a register cost too."""
+        """Roughly the overhead of this form of the product, in units of copying one number.
+
+        It counts the operands that must be copied, and rows that are too short to fill a register.
+        """
         (rows, inner), columns = left.shape[-2:], right.shape[-1]
         copied = [x for x in (left, right) if not _has_rows(x) and _place(x) not in self.copies]
         return sum(x.shape[-2] * x.shape[-1] for x in copied) + rows * inner * (columns < FEW)
@@ -87,8 +91,11 @@ def _place(x: Tensor) -> object:
 
 
 def _rows_in_cache(columns: int) -> int:
-    """`brgemm` reads all of its right operand again for every few rows of the left one. So a larger
-    operand is taken this many rows at a time."""
+    """How many rows of a right operand fit in half of the processor's L2 cache.
+
+    `brgemm` reads all of its right operand again for every few rows of the left one. So a larger
+    operand is taken at most this many rows at a time.
+    """
     cache = torch.cpu.get_capabilities().get("l2_cache_size") or _USUAL_CACHE_BYTES
     return int(cache // 2 // (4 * columns))
 
@@ -126,7 +133,11 @@ def _stored_by_rows(x: Any) -> Any:
 
 
 class _Call(ir.ExternKernelOut):
-    """One call for each matrix of the batch, and for each part of the sum that it is made of."""
+    """Writes the C++ that calls `brgemm`.
+
+    There is a call for each matrix of the batch, and for each slice of the inner axis that fits the
+    cache.
+    """
 
     def codegen(self, wrapper: Any) -> None:
         matrices: list[Any] = [*self.inputs, self]

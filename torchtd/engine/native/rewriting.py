@@ -17,7 +17,11 @@ FEW = 8
 
 
 def simplify(module: fx.GraphModule, inputs: list[Tensor], in_lanes: bool) -> fx.GraphModule:
-    """The same function without mutation and repeated work."""
+    """The same function, without mutation or repeated work.
+
+    `in_lanes` says that the code will be vectorised across the runs, with one run in each lane of a
+    vector register.
+    """
 
     def product(a: Tensor, b: Tensor) -> Any:
         """Short products fuse with their neighbours, which beats a call to BLAS."""
@@ -51,15 +55,19 @@ def simplify(module: fx.GraphModule, inputs: list[Tensor], in_lanes: bool) -> fx
 
 
 def _share(graph: fx.Graph) -> None:
-    """Compute each value once. Views count as the same if they show the same numbers in the same
-    shape, however they were reached, and a copy that keeps its layout is no copy."""
+    """Compute each value once.
+
+    Two views count as the same if they show the same numbers in the same shape, however they were
+    reached. A copy with the same layout as its source is replaced by the source.
+    """
     known: dict[object, fx.Node] = {}
     bases: dict[fx.Node, fx.Node] = {}
     for node in list(graph.nodes):
         x, source = node.meta.get("val"), next(iter(node.all_input_nodes), None)
         old: Any = source and source.meta.get("val")
         if node.target is aten.sub.Tensor and node.args == (source, source) and not node.kwargs:
-            # As in x − x.detach(), which is written for its gradient. That has been taken.
+            # x − x.detach() is written only for its gradient. The graph has that already, so what
+            # is left is zero.
             node.target, node.args = aten.full.default, (list(old.shape), 0)
             node.kwargs, source = {"dtype": old.dtype, "device": old.device}, None
         key: object = node.target, repr(node.args), repr(node.kwargs)
@@ -82,13 +90,16 @@ def _layout(x: Any) -> object:
 
 
 def stored(x: Tensor) -> Tensor:
-    """`x` computed ahead of its use, with its first axis innermost."""
+    """Make Inductor store `x` in a buffer before its use, with its first axis innermost."""
     return force_stride_order(x, x.movedim(0, -1).contiguous().movedim(-1, 0).stride())
 
 
 def store_patches(module: fx.GraphModule) -> fx.GraphModule:
-    """Have a copy of overlapping windows made in its own shape. If it were made in the flat shape
-    that a product reads it in, each entry would cost several divisions."""
+    """Make Inductor store each copy of overlapping windows in the windows' own shape.
+
+    A convolution's patches are such windows. If the copy were made in the flat shape that a product
+    reads it in, each entry's index would cost several divisions.
+    """
     graph = module.graph
     for node in graph.find_nodes(op="call_function", target=aten.clone.default):
         x = node.all_input_nodes[0].meta.get("val")
@@ -106,7 +117,10 @@ def store_patches(module: fx.GraphModule) -> fx.GraphModule:
 
 
 def _isolate_lookups(graph: fx.Graph) -> None:
-    """Looking up rows takes scalar code, which should not spread to what is done with them."""
+    """Store the result of each look-up of rows whose indices depend on the inputs.
+
+    A look-up needs scalar code. Storing its result lets the arithmetic that follows be vectorised.
+    """
     varying = set(graph.find_nodes(op="placeholder"))
     for node in list(graph.nodes):
         if varying.intersection(node.all_input_nodes):
@@ -157,7 +171,8 @@ def _stack(parts: list[Tensor], dim: int = 0) -> Any:
 
 
 def _cat(parts: list[Tensor], dim: int = 0) -> Any:
-    """A choice by position fuses with its neighbours, and takes their layout."""
+    """`torch.cat` as a `where` on positions, which fuses with its neighbours and takes their
+    layout."""
     if len(parts) > FEW or any(not part.numel() for part in parts):
         return NotImplemented
     position = torch.arange(sum(part.shape[dim] for part in parts), device=parts[0].device)

@@ -1,7 +1,8 @@
 """Steers Inductor's choices of what to store, how to lay it out, and which axis to vectorise.
 
-Its own are made for large tensors. Here most axes are too short to fill a register, so a small
-model is vectorised across the runs. Any such choice gives the same numbers, up to rounding.
+Inductor's own choices are made for large tensors. Here most axes are too short to fill a register,
+so a small model is vectorised across the runs, with one run in each *lane* of a register. Any such
+choice gives the same numbers, up to rounding.
 """
 
 from collections.abc import Iterator
@@ -24,7 +25,11 @@ _usual_order, _usual_view = ir.ComputedBuffer.get_fill_order, ir.View.create
 
 @contextmanager
 def steering(lanes: int | None) -> Iterator[None]:
-    """With `lanes`, each axis of that length is taken for the runs, and lies innermost."""
+    """Override Inductor's choices for the length of the `with` block.
+
+    `lanes` is the number of runs, if the code is to be vectorised across them. Any axis of that
+    length is then assumed to be the runs', and is laid out innermost.
+    """
     overrides: list[tuple[type, str, Any]] = [
         (ir.StorageBox, "should_realize_on_reuse", _worth_storing),
         (TilingSelect, "_select_tiling_indices", lambda *args: _tiling(lanes, *args)),
@@ -43,7 +48,10 @@ def steering(lanes: int | None) -> Iterator[None]:
 
 
 def _worth_storing(box: Any, users: int, **_: Any) -> bool:
-    """Compute a shared value once. A mask is slow to store, unless it is very short."""
+    """Whether to store a value that is used several times, so that it is computed once.
+
+    A boolean mask is slow to store, unless it is very short.
+    """
     computed = isinstance(box.data, ir.Pointwise | ir.Reduction)
     if computed and box.get_numel() >= _LARGE and isinstance(box.data, ir.Pointwise):
         return box.data.inner_fn_opcount().num_ops > _CHEAP  # Memory is slower than arithmetic.
@@ -52,7 +60,7 @@ def _worth_storing(box: Any, users: int, **_: Any) -> bool:
 
 
 def _tiling(lanes: int | None, select: Any, bodies: Any, sizes: Any, width: int) -> list[int]:
-    """The axes of a loop to vectorise. With none it is scalar."""
+    """The axes of a loop to vectorise. An empty list makes it a scalar loop."""
     kept, summed = max(sizes, key=lambda pair: len(pair[1]))
     if lanes:
         uses: Any = (
@@ -69,8 +77,11 @@ def _tiling(lanes: int | None, select: Any, bodies: Any, sizes: Any, width: int)
 
 
 def _loops(buffer: Any, *args: Any, **kwargs: Any) -> Any:
-    """A matrix keeps a loop for each axis. Merged into one, they could not fuse with those of an
-    outer product, and its update would pass through memory several times."""
+    """Keep a separate loop for each axis of a matrix, where Inductor would merge them into one.
+
+    A merged loop could not fuse with the loops of an outer product, so the matrix's update would
+    pass through memory several times.
+    """
     size = buffer.get_size()
     if not isinstance(buffer.data, ir.Pointwise) or not size or size[-1] % SHORT:
         return _usual_loops(buffer, *args, **kwargs)
@@ -89,7 +100,8 @@ def _fill_order(lanes: int, buffer: Any) -> list[int]:
 
 
 def _view(x: Any, size: Any) -> Any:
-    """Settle the layout first, or a reshape settles it as contiguous."""
+    """Make a view of `x` after fixing its layout, which a reshape would otherwise fix as
+    contiguous."""
     if ir.is_storage_and_layout(x):
         ir.as_storage_and_layout(x)
     return _usual_view(x, size)

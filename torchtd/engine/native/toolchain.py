@@ -20,7 +20,7 @@ _WITHOUT_EFFECT = re.compile("cache_dir|compile_threads|worker_start|aot_inducto
 
 
 def require_cpu_support() -> None:
-    """Refuse where the loop for a CPU is known not to compile. A GPU's has no such limits."""
+    """Raise where the CPU's loop is known not to compile. The GPU's loop has no such limits."""
     if sys.platform == "win32":
         raise CannotCompile("the compiled engine does not support the CPU on Windows")
     # Nightly and vendors' builds, such as 2.16.0a0, count as the release that they lead to.
@@ -52,8 +52,11 @@ def compiler_identity() -> str | None:
 
 
 def compiler_flags() -> list[str]:
-    """Those that this compiler takes, of: integers that wrap, as the random streams need, and
-    whole-register copies, without which each load of a vector of integers stalls."""
+    """The extra flags that we want, less any that this compiler refuses.
+
+    `-fwrapv` makes integers wrap, as the random streams need. The others ask for copies of whole
+    registers, without which each load of a vector of integers stalls.
+    """
     wanted = ("-fwrapv", "-mmove-max=256", "-mstore-max=256")
     command = [*compiler(), "-march=native", "-Werror", "-fsyntax-only", "-x", "c++", os.devnull]
     return [f for f in wanted if not subprocess.run([*command, f], capture_output=True).returncode]

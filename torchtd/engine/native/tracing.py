@@ -13,8 +13,12 @@ aten = torch.ops.aten
 
 
 def trace(step: BlockStep, flat: list[Tensor]) -> tuple[fx.GraphModule, list[Tensor]]:
-    """The step as a graph of `(*flat, *constants)`, and the constants: the tensors that the
-    step closes over, packed by dtype because each input costs time in every iteration."""
+    """Record the step's operations as a graph. Returns the graph and its constants.
+
+    The constants are the tensors that the step closes over, and the graph takes `(*flat,
+    *constants)`. They are packed into one tensor for each dtype, because each input costs time in
+    every iteration.
+    """
 
     def leaves(*inputs: Tensor) -> list[Any]:
         return [tuple(x) if isinstance(x, Write) else x for x in step(inputs)]
@@ -49,7 +53,10 @@ def trace(step: BlockStep, flat: list[Tensor]) -> tuple[fx.GraphModule, list[Ten
 def describe(
     step: BlockStep, graph: fx.GraphModule, flat: list[Tensor], constants: list[Tensor]
 ) -> list[object]:
-    """All that a program contributes to its compiled loop, given what `trace` made of it."""
+    """Everything about a program that shapes its compiled loop, for the cache's key.
+
+    `graph` and `constants` are the results of `trace`.
+    """
     running = step.program.running and make_fx(lambda *leaves: step.running(leaves))(*flat).code
     shapes = [(x.shape, x.dtype) for x in (*flat, *constants)]
     return [graph.code, running, shapes, step.axes, step.program.checked]
