@@ -127,6 +127,16 @@ class LockedByMethod(Locked):
         return [self.time < 2, self.time < 2, self.time == 0]
 
 
+class LockedOnShow(LockedByMethod):
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+
+    def __init__(self, render_mode=None):
+        self.render_mode = render_mode
+
+    def render(self):
+        return np.zeros((8, 8, 3), np.uint8)
+
+
 class LockedInSight(Locked):
     observation_space = spaces.Dict(action_mask=spaces.MultiDiscrete([2, 2, 2]))
     tell = Corridor.tell

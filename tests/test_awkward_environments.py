@@ -12,6 +12,7 @@ import torchtd
 from torchtd.envs.gym_state import packed, unpacked
 from torchtd.errors import InputError
 from torchtd.experiment.recording import record
+from torchtd.studies.stored import Result
 
 TABLE = "net=linear optim=sgd net.initial=5 env.gamma=1 eval.episodes=2"
 CONTROL = f"{TABLE} optim.lr=1 algo.epsilon=1 steps=60 eval_every=31"
@@ -55,6 +56,11 @@ def test_recording(name):
     assert log["reward"].to_list() == [1] * 40
     if name.startswith("Locked"):
         assert_allclose(log["behavior_prob"], [1 / 3, 1 / 2] * 20)
+
+
+def test_an_animation_keeps_to_the_mask(train):
+    result = train(f"{gym('LockedOnShow')} {WAYS['one step']}")
+    assert Result(result.path).animate().total == 2
 
 
 def test_a_loaded_agent_keeps_to_the_mask(train):

@@ -116,6 +116,9 @@ def test_a_budget_in_episodes_stops_each_run_at_its_own_step(train):
         "algo.learning_starts=5 algo.target_every=7 algo.explore_steps=40 eval.max_steps=20",
         "algo=q_learning env=maze num_seeds=3 episodes=3 env.time_limit=20",
         "algo=td env=boyan net=custom net._target_=networks.Inverting optim.lr=1e-4",
+        # Here the last block is not full, and its runs finish their episodes at different steps.
+        "algo=q_learning env=gym env.id=FrozenLake-v1 optim.lr=0.1 num_seeds=3 block_runs=2 "
+        "episodes=3 eval.episodes=0 num_envs=2",
         # Here part of the state is the same in every run.
         "algo=greedy_gq env=baird num_seeds=4",
         # Here the observation and the state are one tensor, carried twice.
@@ -178,6 +181,30 @@ def test_buffers_and_frozen_layers_are_each_seeds_own_and_stay_put(train):
         assert not torch.equal(*long.weights[0][name])
     agent = torchtd.load(long.path, seed=1)
     assert torch.equal(agent.network.mix, long.weights[0]["mix"][1])
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_a_feeder_runs_before_each_step_under_the_callers_settings_and_may_fail(compiled):
+    seeds = torch.arange(3, dtype=torch.int32)
+    program = Program(lambda state, context, noise: {"x": 10 * state["x"] + context["y"]}, {})
+    state, context = {"step": 0 * seeds, "x": torch.zeros(3)}, {"seed": seeds, "y": torch.zeros(3)}
+    runs = Runs(program, state, context, Engine(compiled, block=2, required=compiled))
+
+    def feeder(rows, leaf):
+        def feed():
+            assert torch.is_grad_enabled() and torch.tensor(1e-20) * 1e-20 > 0
+            if leaf("state", "step")[0] == 3:
+                raise KeyError("too late")
+            leaf("context", "y").copy_(leaf("state", "step") + torch.tensor(rows))
+            return True
+
+        return feed
+
+    runs.advance_fed(3, feeder)
+    assert runs.read("x").tolist() == [12, 123, 234]
+    with pytest.raises(KeyError, match="too late"):
+        runs.advance_fed(2, feeder)
+    assert runs.read("step").tolist() == [3, 3, 3]
 
 
 def test_leaves_that_trade_places_in_the_compiled_loop_both_survive():

@@ -17,6 +17,7 @@ import torchtd
 from torchtd import report as command
 from torchtd import tables
 from torchtd.errors import InputError
+from torchtd.losses import SemiGradient
 from torchtd.studies import grouping, plots
 from torchtd.studies.comparison import Comparison, Interval
 
@@ -219,3 +220,23 @@ def test_a_report_does_not_import_torch(train, tmp_path):
     code += "sys.exit('torch' in sys.modules)"
     folder, out = train("steps=2 num_seeds=2").path, f"out={tmp_path / 'report'}"
     subprocess.run([sys.executable, "-c", code, folder, out], check=True, capture_output=True)
+
+
+def test_a_report_from_python_is_the_commands_and_reruns_a_local_class(multirun, report, tmp_path):
+    made = torchtd.results(tmp_path / "multirun").report(tmp_path / "mine", score="final")
+    by_command = report(tmp_path / "multirun", "score=final")
+    for name in ("best.csv", "differences.csv"):
+        assert rows(made.path / name) == rows(by_command / name)
+    assert "flatters" in str(made) and len(made.sensitivity().axes) == 1
+
+    class Local(SemiGradient):
+        pass
+
+    run = torchtd.run(
+        algo={"name": "td", "rule": Local},
+        steps=2,
+        optim={"lr": [0.01, 0.02]},
+        out=tmp_path / "own",
+    )
+    fresh = torchtd.results(run.path).report(tmp_path / "fresh", rerun=True)
+    assert "1 fresh" in str(fresh) and "flatters" not in str(fresh)

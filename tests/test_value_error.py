@@ -103,7 +103,7 @@ def test_an_environment_that_cannot_be_copied_gives_held_out_returns(train, capl
 def test_all_methods_and_seeds_share_one_test_set(train, monkeypatch):
     first = train("algo=td env=cartpole steps=1").metrics["rmsve"][0, 0, 0]
     assert first == pytest.approx(14.6, abs=0.1)
-    monkeypatch.setattr(value_error, "_rolled_out", lambda _: pytest.fail("It was made again."))
+    monkeypatch.setattr(value_error, "_played_out", lambda _: pytest.fail("It was made again."))
     others = train("algo=tdc env=cartpole steps=1 seed=5 num_seeds=2").metrics["rmsve"]
     assert (others[..., 0] == first).all()
 

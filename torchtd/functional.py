@@ -26,16 +26,23 @@ def per_row(factor: Tensor, x: Tensor) -> Tensor:
 
 
 def require_range(name: str, value: Scalar, low: float, high: float = float("inf")) -> None:
-    """Refuse a number outside `[low, high]`. Tensors pass, since reading one breaks tracing."""
+    """Raise if a number lies outside `[low, high]`.
+
+    Tensors are not checked, because their values cannot be read while a step is being traced for
+    compilation.
+    """
     if not isinstance(value, Tensor) and not low <= value <= high:
         raise ValueError(f"{name} must lie in [{low}, {high}], but is {value}")
 
 
 def trainable(module: nn.Module, prefix: str = "") -> dict[str, Tensor]:
+    """The parameters of `module` that require gradient, by name, with `prefix` before each name."""
     return {name: p for name, p in module.named_parameters(prefix) if p.requires_grad}
 
 
 class _Scope(nn.Module):
+    """Lets `functional_call`, which only calls `forward`, run any function that uses `module`."""
+
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
         self.module = module
@@ -51,8 +58,8 @@ def call_with[Result](
 
     A tensor that several layers share is replaced in all of them.
     """
-    # Each layer is visited once. Torch's own tying would swap a layer that has two names twice,
-    # and leave it holding the replacement.
+    # Shared tensors are found here, visiting each layer once. With torch's `tie_weights`, a layer
+    # that is registered under two names would be swapped twice, and never get its own tensors back.
     held = {
         name: tensor
         for prefix, layer in module.named_modules()
@@ -91,6 +98,7 @@ def widened(x: Tensor) -> Tensor:
 
 @contextmanager
 def default_dtype(dtype: torch.dtype) -> Iterator[None]:
+    """Make `dtype` torch's default for the length of the block."""
     before = torch.get_default_dtype()
     torch.set_default_dtype(dtype)
     try:

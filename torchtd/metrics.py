@@ -1,4 +1,4 @@
-"""The door for metrics: numbers that are measured of each run at each evaluation point."""
+"""The interface for metrics: numbers measured for each run at each evaluation point."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,14 +15,15 @@ type Better = Literal["higher", "lower"] | None
 
 @dataclass(frozen=True)
 class Probe:
-    """One run at one evaluation point.
+    """What a `Metric` is shown of one run at one evaluation point.
 
     Attributes:
-        values: the learned values of a batch of raw observations: `[B]`, or `[B, actions]` in
-            control. A finite MDP's observation is `[state]`.
+        values: a function from a batch of raw observations to their learned values, which are
+            `[B]`, or `[B, actions]` in control. A finite MDP's observation is `[state]`.
         weights: the value network's trained parameters, by name.
-        problem: has the `spaces` and `gamma`, and the `mdp` or `task` if it is one.
-        step: the point, in steps or episodes.
+        problem: the problem being learned. It has `spaces` and `gamma`, and has `mdp` if it is a
+            finite MDP, or `task` if it is a task.
+        step: how far the run has trained, in steps or episodes.
     """
 
     values: Callable[[Tensor], Tensor]
@@ -32,18 +33,20 @@ class Probe:
 
 
 class Metric:
-    """A number for one run. It is stored under the class's name in snake case.
+    """A number measured for one run. It is stored under the class's name in snake case.
 
-    One object measures all the runs, so it must not remember anything between calls. It measures
-    them as one batch, unless it reads a tensor's value in Python.
+    Subclass it and define `__call__`. One object measures all the runs, so it must not keep
+    anything between calls. The runs are measured together as one batch, unless `__call__` reads a
+    tensor's value in Python, as `item()` does.
     """
 
     label: str | None = None
-    """For the axis of a figure. If left out, the name serves."""
+    """The text for a figure's axis. If left out, the metric's name is used."""
     better: Better = None
-    """Which way is better. If neither is, a report ranks nothing by it."""
+    """Whether `"higher"` or `"lower"` is better. With None, a report ranks nothing by it."""
 
     def __call__(self, run: Probe) -> Tensor | float:
+        """Measure one run, and return a single number."""
         raise NotImplementedError
 
 

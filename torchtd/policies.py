@@ -29,7 +29,10 @@ def epsilon_greedy(q: Tensor, epsilon: Scalar) -> Tensor:
 
 
 def mixed(probabilities: Tensor, epsilon: Scalar, mask: Tensor | None = None) -> Tensor:
-    """A policy that, with probability ε, gives way to a uniform choice among allowed actions."""
+    """Mix a policy with the uniform one, which gets the weight ε.
+
+    The uniform policy is over the actions that `mask` allows, or over all if there is no mask.
+    """
     allowed = (
         torch.ones_like(probabilities) if mask is None else (mask != 0).to(probabilities.dtype)
     )
@@ -47,7 +50,9 @@ def masked(q: Tensor, mask: Tensor | None) -> Tensor:
 
 
 def restricted(probabilities: Tensor, mask: Tensor | None) -> Tensor:
-    """A policy among the allowed actions alone; uniform, if it would take none of them.
+    """Renormalise a policy over the actions that `mask` allows.
+
+    If the policy gives all of those zero probability, the result is uniform over them.
 
     >>> restricted(torch.tensor([0.1, 0.3, 0.6]), torch.tensor([True, True, False]))
     tensor([0.2500, 0.7500, 0.0000])

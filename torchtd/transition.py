@@ -11,6 +11,16 @@ class Successor(NamedTuple):
     """A second outcome from the same state, drawn independently of the first.
 
     For state values the action is drawn again too, and `rho` is its ratio.
+
+    Attributes:
+        reward: this outcome's R, `[B]`.
+        discount: γ, or 0 where this outcome terminates, `[B]`.
+        next_obs: this outcome's S′, `[B, ...]`.
+        rho: the importance ratio of the action that led to it.
+        next_action: A′, for the Sarsa target.
+        next_rho: the ratio of A′, for the Sarsa target off-policy.
+        next_policy: π(·|S′), `[B, actions]`, for the expected target.
+        next_action_mask: which actions S′ allows, `[B, actions]`.
     """
 
     reward: Tensor
@@ -38,7 +48,7 @@ class Transition(NamedTuple):
         next_rho: the ratio of A′, for the Sarsa target off-policy.
         next_policy: π(·|S′), `[B, actions]`, for the expected target.
         target_prob: π(A|S), for the tree-backup and ABTD traces.
-        behavior_prob: b(A|S), from which a replay buffer renews the ratios.
+        behavior_prob: b(A|S), from which a replay buffer recomputes the ratios as π changes.
         weight: how much each row counts.
         interest: I, for emphasis. 1 if left out.
         first: true on an episode's first step, where traces restart. Needed only if
@@ -99,9 +109,10 @@ class Transition(NamedTuple):
         )
 
     def without_terminal_states(self) -> "Transition":
-        """Where an episode terminated, S and A stand in for S′ and A′.
+        """Return a batch in which S and A replace S′ and A′ wherever an episode terminated.
 
-        The discount makes their value count for nothing, which it could not do for a NaN.
+        A terminal S′ may hold anything, even NaN. Its value is multiplied by a discount of 0, but 0
+        × NaN is still NaN, so it has to be replaced by something valid.
         """
         second = self.second and self.second._replace(**_stand_ins(self.second, self))
         return self._replace(**_stand_ins(self, self), second=second)

@@ -10,9 +10,14 @@ type Tree = dict[str, Any]
 
 
 class Write(NamedTuple):
-    """Stands for a large leaf of which a step changes few rows: `leaf[rows] = values`.
+    """An update to a few rows of a large leaf, meaning `leaf[rows] = values`.
 
-    The engine writes in place, after the step. Rows that repeat must carry equal values.
+    A step returns it in place of the new leaf, which saves copying the whole tensor. The engine
+    writes the rows in place, after the step.
+
+    Attributes:
+        rows: the indices of the rows that change.
+        values: their new contents. If an index repeats, its values must be equal.
     """
 
     rows: Tensor
@@ -44,7 +49,7 @@ def paths(tree: object, path: str = "") -> list[str]:
 
 
 def rebuild(like: Any, flat: Any) -> Any:
-    """The inverse of `leaves`."""
+    """The inverse of `leaves`: a tree shaped as `like`, with its leaves taken from `flat`."""
     remaining = iter(flat)
     return tree_map(lambda _: next(remaining), like)
 

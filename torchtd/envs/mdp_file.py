@@ -180,7 +180,7 @@ def _shares(node: Any, where: str, names: list[str]) -> Array:
     """A probability for each of `names`, from a mapping, or from one name that then gets 1."""
     shares = {node: "1"} if isinstance(node, str) else _mapping(node, where)
     if strangers := shares.keys() - set(names):
-        raise InputError(f"{where} names {next(iter(strangers))!r}, which does not exist")
+        raise InputError(f"{where} names {min(strangers)!r}, which does not exist")
     return np.array([_number(shares.get(name, "0"), where) for name in names])
 
 
@@ -196,9 +196,9 @@ def _fields(node: Any, where: str, known: Sequence[str], required: Sequence[str]
     if len(fields) < len(written):
         raise InputError(f"{where} has a key twice, in two spellings")
     if strangers := fields.keys() - set(known):
-        raise InputError(f"in {where}: {unknown('key', next(iter(strangers)), known)}")
+        raise InputError(f"in {where}: {unknown('key', min(strangers), known)}")
     if missing := set(required) - fields.keys():
-        raise InputError(f"{where} lacks {next(iter(missing))!r}")
+        raise InputError(f"{where} lacks {min(missing)!r}")
     return fields
 
 

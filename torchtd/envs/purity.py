@@ -47,12 +47,12 @@ def require_pure(placed: Placed) -> None:
 
 
 def _assigned_in_steps(task: Task) -> list[tuple[str, str]]:
-    """Find the attributes that `reset`, `step` or `observe` may assign to.
+    """Find the attributes that `reset`, `restart`, `step` or `observe` may assign to.
 
     The methods that they call count too. Each result is a place in the source, and the attribute's
     name.
     """
-    reached = ["reset", "step", "observe"]
+    reached = ["reset", "restart", "step", "observe"]
     for name in reached:
         if code := getattr(getattr(type(task), name, None), "__code__", None):
             reached += [x for x in code.co_names if x not in reached]

@@ -1,4 +1,4 @@
-"""The linear theory of chapters 9 and 11 for one MDP and its features."""
+"""The linear theory of Sutton & Barto's chapters 9 and 11, for one MDP and its features."""
 
 from functools import cached_property
 
@@ -17,6 +17,12 @@ OBJECTIVES = ("ve", "be", "pbe", "tde", "re")
 class Analysis(Chain):
     """Objectives, fixed points and stability, on top of a `Chain`'s values and weightings.
 
+    In the formulas X is the features, `[states, d]`, P is the target policy's transition matrix,
+    and D is the diagonal matrix of the state weighting.
+
+    Args:
+        mdp: the problem, with its policies and features.
+
     >>> from torchtd.envs.counterexamples import baird
     >>> analysis = Analysis(baird())
     >>> round(float(analysis.objective("ve", analysis.mdp.initial_weights)) ** 0.5, 5)
@@ -26,7 +32,13 @@ class Analysis(Chain):
     """
 
     def objective(self, name: str, weights: ArrayLike) -> Array:
-        """A mean squared error of weights `[..., d]`: `ve`, `be`, `pbe`, `tde` or `re`."""
+        """A mean squared error, `[...]`, of linear weights `[..., d]`.
+
+        Args:
+            name: which error. `ve` is the value error, `be` the Bellman error, `pbe` the projected
+                Bellman error, `tde` the TD error and `re` the return error.
+            weights: one weight vector or many, as an array or a tensor.
+        """
         if hasattr(weights, "detach"):
             weights = weights.detach().cpu()
         w, d = np.asarray(weights, float), self.mdp.features.shape[1]
@@ -50,25 +62,31 @@ class Analysis(Chain):
         return expected_update(self, self.mdp.features, Method(**method))  # type: ignore[arg-type]
 
     def td_fixed_point(self, lam: float = 0.0) -> Array:
-        """Where TD(λ) rests, and with it LSTD(λ) and the gradient-TD methods."""
+        """The weights at the fixed point of TD(λ), which LSTD(λ) and gradient TD share."""
         return self.expected_update(lam=lam).fixed_point
 
     def etd_fixed_point(self, lam: float = 0.0, beta: float | None = None) -> Array:
-        """Where ETD(λ, β) rests."""
+        """The weights at the fixed point of emphatic TD, ETD(λ, β). By default β is γ."""
         return self.expected_update(lam=lam, emphatic=True, emphasis_beta=beta).fixed_point
 
     def key_matrix(self, lam: float = 0.0, emphatic: bool = False) -> Array:
-        """D(I − γλP)⁻¹(I − γP), `[states, states]`, or with the emphatic weighting for D.
+        """The key matrix D(I − γλP)⁻¹(I − γP), `[states, states]`.
 
-        A = Xᵀ(key matrix)X, so TD is stable for all features if this is positive definite.
-        `expected_update(lam=lam).eigenvalues` are those of A.
+        With `emphatic`, the emphatic weighting takes the place of D.
+
+        TD's expected update is α(b − Aw) with A = Xᵀ(key matrix)X, so TD is stable for all features
+        if the key matrix is positive definite. `expected_update(lam=lam).eigenvalues` are those of
+        A.
         """
         count = self.mdp.num_states
         update = expected_update(self, np.eye(count), Method(lam=lam, emphatic=emphatic))
         return update.matrix[:count, :count]
 
     def key_eigenvalues(self, lam: float = 0.0, emphatic: bool = False) -> Array:
-        """Those of the key matrix's symmetric part, ascending: all positive if it is definite."""
+        """The eigenvalues of the key matrix's symmetric part, in ascending order.
+
+        They are all positive exactly when the key matrix is positive definite.
+        """
         key = self.key_matrix(lam, emphatic)
         return np.linalg.eigvalsh((key + key.T) / 2)
 

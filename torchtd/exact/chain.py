@@ -12,14 +12,26 @@ from torchtd.exact.mdp import MDP
 
 
 class Chain:
-    """True values and state weightings.
+    """The true values and state weightings that follow from an MDP and its two policies.
+
+    An *outcome* is one possible step: a state, an action, a next state and a reward. Arrays that
+    are "per outcome" have one entry for each entry of `outcomes`.
+
+    Args:
+        mdp: the problem. Its features are not used.
 
     Attributes:
+        mdp: the problem.
+        outcomes: the MDP's outcomes, without those of actions that the behaviour policy never
+            takes.
         prob: each outcome's probability in its state, under the behaviour policy.
-        rho, discount, carry: each outcome's ratio, its discount, and the discount of what
-            is carried to the next step, which is 0 after a truncation too.
-        differential: whether γ is 1 and nothing terminates. Values then count rewards from
-            the target policy's average, and are defined up to a constant.
+        target_prob: π(A|S) for each outcome's action.
+        rho: each outcome's importance ratio.
+        discount: each outcome's γ′, which is 0 if it terminates.
+        carry: each outcome's discount on what a trace carries to the next step. It is γ′, but 0
+            after a truncation too.
+        differential: whether γ is 1 and nothing terminates. Values then sum each reward less the
+            target policy's average reward, and are defined up to a constant.
     """
 
     def __init__(self, mdp: MDP) -> None:
@@ -57,12 +69,12 @@ class Chain:
 
     @cached_property
     def rewards(self) -> Array:
-        """r_π, less the average reward."""
+        """r_π, the target policy's expected reward in each state, less `average_reward`."""
         return self.mean(self.rho * self.outcomes.reward) - self.average_reward
 
     @cached_property
     def values(self) -> Array:
-        """v_π. Differential values have mean zero under the target policy."""
+        """v_π, `[states]`. Differential values have mean zero under the target policy."""
         if self.differential:
             home = self._target_shares == self._target_shares.max()
             away = sparse.diags_array(1.0 - (home & (home.cumsum() == 1)))
@@ -91,7 +103,7 @@ class Chain:
 
     @cached_property
     def stationary(self) -> Array:
-        """d_b: the share of steps that the behaviour policy spends in each state."""
+        """d_b, the share of steps that the behaviour policy spends in each state."""
         ends = self.outcomes.terminal | self.outcomes.truncated
         # Restarts pass through one extra state, which keeps the matrix sparse.
         out, back = map(sparse.csr_array, (self.mean(ends)[:, None], self.mdp.start[None]))
@@ -101,14 +113,20 @@ class Chain:
 
     @property
     def weighting(self) -> Array:
-        """D, the objectives' weighting: d_b, unless the MDP has one of its own."""
+        """The objectives' state weighting D. It is d_b, unless the MDP has one of its own."""
         return self.stationary if self.mdp.weighting is None else self.mdp.weighting
 
     def emphatic(
         self, lam: float = 0.0, beta: float | None = None, rho: Array | None = None, steps: int = 0
     ) -> Array:
-        """m = d_b·E[M | S], the weighting of ETD(λ, β). `rho` replaces the outcomes' ratios.
-        With `steps`, the follow-on trace is built from only that many earlier ones."""
+        """The state weighting of ETD(λ, β), m = d_b·E[M | S], `[states]`. M is the emphasis.
+
+        Args:
+            lam: λ.
+            beta: β, the decay of the follow-on trace, if it is not γ.
+            rho: ratios per outcome to use in place of the true ones, such as clipped ratios.
+            steps: how many earlier steps the follow-on trace is built from, or 0 for all.
+        """
         if not (0 <= lam <= 1 and 0 <= (beta or 0) <= 1):
             raise InputError("lam and beta must lie in [0, 1]")
         decay = self.carry if beta is None else beta * np.sign(self.carry)
@@ -123,6 +141,7 @@ class Chain:
 
     @cached_property
     def _target_shares(self) -> Array:
+        """The long-run share of steps in each state under the target policy."""
         classes = closed_classes(self.transitions)
         if len(classes) > 1:
             a, b = (self.mdp.state_names[states[0]] for states in classes[:2])

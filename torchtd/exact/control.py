@@ -35,10 +35,10 @@ def optimal_action_values(mdp: MDP) -> Array:
 
 
 def policy_action_values(mdp: MDP, policy: Callable[[Array], Array], first: Array) -> Array:
-    """The q that is the action values of `policy(q)`, by policy iteration from `first`.
+    """Find a q that equals the action values of `policy(q)`, by policy iteration from `first`.
 
-    This is what on-policy control should learn. It is NaN where there is none: the policy never
-    ends an undiscounted episode, or the iteration does not settle.
+    This is what on-policy control should learn. The result is all NaN if none is found: either the
+    policy never ends an undiscounted episode, or the iteration does not settle.
     """
     rewards, transitions = _model(mdp)
     q, pairs = first, np.arange(first.size)
@@ -63,7 +63,14 @@ def policy_action_values(mdp: MDP, policy: Callable[[Array], Array], first: Arra
 
 
 def expected_return(mdp: MDP, policies: Array, steps: int, gamma: float = 1.0) -> Array:
-    """The return of an episode capped at `steps`, for `[..., states, actions]`."""
+    """Each policy's expected return from the start distribution, `[...]`.
+
+    Args:
+        mdp: the problem.
+        policies: the probabilities of the actions, `[..., states, actions]`.
+        steps: the number of steps after which an episode is cut short.
+        gamma: the discount of the return. The MDP's own is not used.
+    """
     rewards, transitions = _model(mdp)
     pi = policies.reshape(-1, *mdp.behavior.shape).transpose(1, 2, 0).copy()
     v = np.zeros((mdp.num_states, pi.shape[2]))
@@ -73,9 +80,14 @@ def expected_return(mdp: MDP, policies: Array, steps: int, gamma: float = 1.0) -
 
 
 def gain(mdp: MDP, policies: Array) -> Array:
-    """The long-run reward per step on a continuing task, for `[..., states, actions]`.
+    """Each policy's long-run reward per step on a continuing task, `[...]`.
 
-    It is the limit of (1 − γ)v as γ nears 1, which holds for any chain; good to six digits.
+    It is computed as the limit of (1 − γ)v as γ nears 1, which holds for any chain. The result is
+    good to six digits.
+
+    Args:
+        mdp: the problem.
+        policies: the probabilities of the actions, `[..., states, actions]`.
     """
     rewards, transitions = _model(mdp)
     by_action = transitions.toarray().reshape(*mdp.behavior.shape, -1)
@@ -87,7 +99,11 @@ def gain(mdp: MDP, policies: Array) -> Array:
 
 
 def _model(mdp: MDP) -> tuple[Array, Matrix]:
-    """Expected rewards, and the chances of going on to each state, by state and action."""
+    """The expected rewards, `[pairs]`, and the sparse transition matrix, `[pairs, states]`.
+
+    There is one row for each pair of a state and an action. Terminating transitions are left out of
+    the matrix.
+    """
     o, pairs = mdp.outcomes, mdp.behavior.size
     pair = o.state * mdp.num_actions + o.action
     onward = (o.prob * ~o.terminal, (pair, o.next_state))

@@ -1,4 +1,4 @@
-"""Each linear method's expected update, as a linear system: where it rests, and whether stably."""
+"""Each linear method's expected update as a linear system, with its fixed point and stability."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,20 +19,24 @@ class Method:
     """A linear prediction method. The default is one-step semi-gradient TD.
 
     Attributes:
-        rule: one of `RULES`. `tdrc` is `tdc`, and either takes `beta`.
-        lam: λ.
+        rule: `semi_gradient`, `residual`, `naive_residual`, `gtd2`, `tdc`, `tdrc`, `htd` or
+            `averager`. `tdrc` and `tdc` are the same here, and `beta` sets the regularisation of
+            either.
+        lam: λ, the decay of the trace.
         n: the steps of an n-step return, for the semi-gradient rule.
-        cut: each outcome's trace coefficient c, if it is not λρ.
+        cut: the trace coefficient c for each of a `Chain`'s outcomes, if it is not λρ.
         rho_clip: an upper bound on the ratios.
         emphatic: whether updates are weighted by emphasis.
         emphasis_beta: the follow-on trace's decay, if it is not γ.
-        emphasis_steps: how many earlier steps it is built from, or 0 for all.
-        aux_lr_ratio: η.
-        beta: the regularisation of h.
-        reward_lr_ratio: the step size of R̄ over that of w, where it is learned.
-        centered: whether R̄ is learned though γ is below 1.
-        ridge: κ, where each update gains −ακw.
-        target_lr_ratio: for one-step TD with a soft target network θ, its rate over α.
+        emphasis_steps: how many earlier steps the follow-on trace is built from, or 0 for all.
+        aux_lr_ratio: η, the step size of h as a multiple of α.
+        beta: β, the strength with which h is regularised towards zero.
+        reward_lr_ratio: the step size of the average reward R̄ as a multiple of α, if R̄ is
+            learned.
+        centered: whether R̄ is learned even though γ is below 1, which is reward centering.
+        ridge: the weight decay κ, which adds −ακw to each update.
+        target_lr_ratio: the rate at which a soft target network's weights θ move towards w, as a
+            multiple of α. It is for one-step semi-gradient TD.
     """
 
     rule: str = "semi_gradient"
@@ -66,7 +70,18 @@ class Method:
 
 @dataclass(frozen=True, eq=False)
 class ExpectedUpdate:
-    """E[Δu] = α(offset − matrix @ u), where u is w, then any R̄, and then any h or θ."""
+    """A linear method's expected update, as a linear system.
+
+        E[Δu] = α(offset − matrix @ u)
+
+    The vector u stacks all that the method learns. First come the weights w, then the average
+    reward R̄ if it is learned, and last h or the target network's weights θ, if there are any.
+
+    Attributes:
+        matrix: a square matrix with one row for each entry of u. For plain TD it is the book's A.
+        offset: a vector as long as u. For plain TD it is the book's b.
+        num_weights: the length of w.
+    """
 
     matrix: Array
     offset: Array
@@ -81,7 +96,7 @@ class ExpectedUpdate:
 
     @cached_property
     def eigenvalues(self) -> Array:
-        """Those of `matrix`, by ascending real part."""
+        """The eigenvalues of `matrix`, by ascending real part."""
         return np.sort_complex(np.linalg.eigvals(self.matrix))
 
     @property
@@ -102,7 +117,7 @@ class ExpectedUpdate:
 
     @property
     def _moving(self) -> Array:
-        """The eigenvalues that are not zero. Along the rest, features are redundant."""
+        """The eigenvalues that are not zero. Zeros come from redundant features."""
         sizes = abs(self.eigenvalues)
         return self.eigenvalues[sizes > RANK_TOLERANCE * sizes.max()]
 
@@ -116,7 +131,7 @@ def expected_update(chain: Chain, x: Array, method: Method) -> ExpectedUpdate:
     weighted = weight[:, None] * x
     rho_mean, reward = chain.mean(rho)[:, None], chain.mean(rho * chain.outcomes.reward)
     ahead = chain.matrix(rho * chain.discount) @ x
-    # E[ρδ | S] = reward − change @ (w, R̄)
+    # `change` is defined so that E[ρδ | S] = reward − change @ (w, R̄).
     change = rho_mean * x - ahead
     averages = chain.differential or method.centered
     if averages:
@@ -144,7 +159,8 @@ def expected_update(chain: Chain, x: Array, method: Method) -> ExpectedUpdate:
     matrix, offset = np.vstack(rows), np.concatenate([part.ravel() for part in offsets])
     ridge = np.diag(method.ridge * (np.arange(len(matrix)) < d))
     if rate := method.target_lr_ratio:
-        # The bootstrap's share of each row moves from the columns of w to those of θ.
+        # The value of S′ now comes from the target network's weights θ, so its terms move from
+        # the matrix's columns for w to its columns for θ.
         bootstrap = np.vstack([z.T, *([total[None]] if averages else [])]) @ ahead
         matrix[:, :d] += bootstrap
         system = np.block(

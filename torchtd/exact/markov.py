@@ -20,7 +20,8 @@ def discounted_sum(matrix: Matrix, terms: Array) -> Array:
     system = (sparse.eye_array(len(terms)) - matrix).tocsr()
     if len(terms) <= _DENSE_UP_TO:
         return np.linalg.solve(system.toarray(), terms)
-    # A chain that mixes fast fills in a factorisation but suits iteration; a slow one, the reverse.
+    # If the chain mixes fast, GMRES converges quickly, whereas LU factors would be nearly dense.
+    # If it mixes slowly the reverse holds. So try GMRES briefly, and fall back on LU.
     columns = []
     for column in terms.reshape(len(terms), -1).T:
         solution, failed = linalg.gmres(system, column, rtol=1e-12, restart=60, maxiter=5)
@@ -48,7 +49,8 @@ def long_run_shares(matrix: Matrix, start: Array) -> Array:
         arrivals = discounted_sum((sparse.diags_array(transient) @ matrix).T, start)
     shares = np.zeros(len(start))
     for states in classes:
-        # Count the visits to the other states between two visits to the most entered one.
+        # A state's share is proportional to its expected visits between two visits to `home`.
+        # Any state could be `home`; this takes the one with the most probability flowing in.
         within = matrix[states][:, states]
         home = np.arange(len(states)) == within.sum(0).argmax()
         visits = discounted_sum((within @ sparse.diags_array(1.0 - home)).T, 1.0 * home)

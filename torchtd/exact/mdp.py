@@ -18,8 +18,17 @@ TOLERANCE = 1e-6
 class Outcomes(NamedTuple):
     """Everything that can follow a state and an action, one entry per possibility.
 
-    An outcome that is `terminal` has no next value. One that is `truncated` has, but the
-    episode ends all the same. After either, the process starts again.
+    The fields are arrays of equal length. After an outcome that is `terminal` or `truncated`, the
+    process starts again.
+
+    Attributes:
+        state: the index of S.
+        action: the index of A.
+        prob: the outcome's probability, given S and A.
+        next_state: the index of S′.
+        reward: R.
+        terminal: whether the episode terminates, so that S′ has no value.
+        truncated: whether the episode is cut short, so that it ends but S′ still has a value.
     """
 
     state: Array
@@ -34,7 +43,13 @@ class Outcomes(NamedTuple):
     def of(
         cls, rows: Iterable[tuple[int, int, float, int | None, float]], truncated: bool = False
     ) -> "Outcomes":
-        """From (state, action, probability, next state or None for the end, reward)."""
+        """Build the outcomes from one tuple for each.
+
+        Args:
+            rows: tuples of (state, action, probability, next state, reward). A next state of None
+                terminates the episode.
+            truncated: whether every outcome that does not terminate is truncated.
+        """
         state, action, prob, after, reward = zip(*rows, strict=True)
         terminal = np.array([s is None for s in after])
         return cls(
@@ -48,15 +63,18 @@ class Outcomes(NamedTuple):
         )
 
     def ending_where_absorbed(self) -> "Outcomes":
-        """Read a state that only ever loops, for no reward, as the end of an episode.
+        """Mark as terminal each outcome that enters an absorbing state.
 
-        The values are the same, and the states before it keep their share of the weighting.
+        An absorbing state only ever leads to itself, for no reward. The values do not change. But
+        the process now restarts, so the absorbing state no longer takes the other states' share of
+        the weighting.
         """
         goes_on = (self.next_state != self.state) | (self.reward != 0) | self.terminal
         absorbing = np.setdiff1d(self.state, self.state[goes_on & (self.prob > 0)])
         return self._replace(terminal=self.terminal | np.isin(self.next_state, absorbing))
 
     def take(self, index: Array) -> "Outcomes":
+        """The outcomes that `index` selects, which is a mask or an array of positions."""
         return Outcomes._make(column[index] for column in self)
 
 
@@ -65,16 +83,22 @@ class MDP:
     """A finite MDP with two policies and features. Build one with `create` or `from_arrays`.
 
     Attributes:
+        outcomes: all the possible steps, with their probabilities and rewards.
         behavior: b, `[states, actions]`.
         target: π, `[states, actions]`.
-        given_features: `[states, d]`, or None for a table. Read `features`.
+        given_features: the features that it was built with, `[states, d]`, or None for a table. Use
+            `features`, which covers both cases.
+        gamma: γ, the discount.
         start: the distribution of first states.
         interest: how much each state matters to emphatic methods.
         weighting: the objectives' state weighting, if it is not b's stationary distribution.
         initial_weights: where linear methods start, if not at zero.
-        defaults: the sizes and step sizes that suit training on it.
-        features_of: a seed's own features, if each run draws them.
-        in_control: builds the same problem with features for each action, if it has such.
+        state_names: a name for each state.
+        action_names: a name for each action.
+        defaults: default values of config keys, such as step sizes, that suit training on it.
+        features_of: a function from a seed to that run's features, if each run draws its own.
+        in_control: a function that builds the version of this problem for control, with features
+            for each action, if there is one.
     """
 
     outcomes: Outcomes
@@ -94,6 +118,7 @@ class MDP:
 
     @cached_property
     def features(self) -> Array:
+        """Each state's features, `[states, d]`. By default they are one-hot."""
         return np.eye(self.num_states) if self.given_features is None else self.given_features
 
     @cached_property
@@ -104,7 +129,11 @@ class MDP:
         return offered
 
     def with_features(self, features: ArrayLike) -> "MDP":
-        """The same process on other features, with first values as near the old as can be."""
+        """The same process with other features, `[states, d]`.
+
+        Any `initial_weights` are refitted by least squares, so that the initial values stay as
+        close to the old ones as the new features allow.
+        """
         x, weights = _array("features", features, (self.num_states, -1)), self.initial_weights
         if weights is not None:
             weights = np.linalg.lstsq(x, self.features @ weights)[0]
@@ -114,10 +143,12 @@ class MDP:
 
     @property
     def num_states(self) -> int:
+        """The number of states."""
         return len(self.state_names)
 
     @property
     def num_actions(self) -> int:
+        """The number of actions, including any that only some states offer."""
         return len(self.action_names)
 
     @classmethod
@@ -137,10 +168,23 @@ class MDP:
         action_names: Sequence[str] | None = None,
         defaults: Defaults = (),
     ) -> "MDP":
-        """Check the parts and put them together.
+        """Check the arguments, fill in those that are left out, and build the MDP.
 
-        By default b is uniform over each state's actions, π is b, the features are tabular and
-        the start is uniform. A policy may be one row for all states.
+        Args:
+            outcomes: all the possible steps, with their probabilities and rewards.
+            gamma: γ, the discount.
+            behavior: b, `[states, actions]`, or one row for all states. By default it is uniform
+                over each state's actions.
+            target: π, in the same form. By default it is b.
+            features: each state's features, `[states, d]`. By default they are tabular.
+            start: the distribution of first states. By default it is uniform.
+            interest: how much each state matters to emphatic methods. By default it is 1.
+            weighting: the objectives' state weighting. By default it is b's stationary
+                distribution.
+            initial_weights: where linear methods start, `[d]`. By default they start at zero.
+            state_names: a name for each state. By default they are numbered.
+            action_names: a name for each action. By default they are numbered.
+            defaults: default values of config keys that suit training on it.
         """
         states = state_names or [str(s) for s in range(outcomes.state.max() + 1)]
         actions = action_names or [str(a) for a in range(outcomes.action.max() + 1)]
@@ -154,11 +198,15 @@ class MDP:
             behavior = available / available.sum(1, keepdims=True)
         b = _policy("behaviour", behavior, shape, states)
         pi = b if target is None else _policy("target", target, shape, states)
-        for s, a in np.argwhere((b > 0) & ~available)[:1].tolist():
+        unavailable = (b > 0) & ~available
+        if unavailable.any():
+            s, a = np.argwhere(unavailable)[0].tolist()
             raise InputError(
                 f"the transitions of state {states[s]}, action {actions[a]} sum to 0, not 1"
             )
-        for s, a in np.argwhere((pi > 0) & (b == 0))[:1].tolist():
+        uncovered = (pi > 0) & (b == 0)
+        if uncovered.any():
+            s, a = np.argwhere(uncovered)[0].tolist()
             raise InputError(
                 f"in state {states[s]} the target policy takes action {actions[a]}, "
                 "which the behaviour policy never does"
@@ -197,7 +245,7 @@ class MDP:
         terminal: Sequence[int] = (),
         **parts: Any,
     ) -> "MDP":
-        """From dense arrays; the other arguments are those of `create`.
+        """Build an MDP from dense arrays of transition probabilities and rewards.
 
         Args:
             transitions: p(s′|s,a), `[states, actions, states]`.
@@ -205,6 +253,7 @@ class MDP:
             terminal: the states that end an episode when entered, as indices or as a mask. Their
                 own rows are ignored, and the default start leaves them out. A state that only
                 loops, for no reward, ends an episode too.
+            **parts: the keywords of `create`, of which `gamma` is required.
         """
         p = _array("transitions", transitions, (-1, -1, -1))
         count, actions = p.shape[:2]
@@ -239,18 +288,23 @@ def _check_outcomes(outcomes: Outcomes, states: Sequence[str], actions: Sequence
         "a next state that does not exist": (o.next_state < 0) | (o.next_state >= len(states)),
     }
     for fault, where in faults.items():
-        for i in np.flatnonzero(where)[:1].tolist():
+        if where.any():
+            i = np.flatnonzero(where)[0]
             raise InputError(
                 f"state {states[o.state[i]]}, action {actions[o.action[i]]} has {fault}"
             )
     totals = np.zeros((len(states), len(actions)))
     np.add.at(totals, (o.state, o.action), o.prob)
-    for s, a in np.argwhere((totals > 0) & (abs(totals - 1) > TOLERANCE))[:1].tolist():
+    wrong_total = (totals > 0) & (abs(totals - 1) > TOLERANCE)
+    if wrong_total.any():
+        s, a = np.argwhere(wrong_total)[0].tolist()
         raise InputError(
             f"the transitions of state {states[s]}, action {actions[a]} sum to "
             f"{totals[s, a]:.8g}, not 1"
         )
-    for s in np.flatnonzero(~totals.any(1))[:1].tolist():
+    dead_ends = ~totals.any(1)
+    if dead_ends.any():
+        s = int(np.flatnonzero(dead_ends)[0])
         raise InputError(f"state {states[s]} has no transitions")
     return totals
 
@@ -265,7 +319,8 @@ def _array(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:
     if array.ndim != len(shape) or not array.size or any(n not in (-1, m) for n, m in sizes):
         wanted = ", ".join("any" if n < 0 else str(n) for n in shape)
         raise InputError(f"{name} must have shape [{wanted}], not {list(array.shape)}")
-    for index in np.argwhere(~np.isfinite(array))[:1].tolist():
+    if not np.isfinite(array).all():
+        index = np.argwhere(~np.isfinite(array))[0].tolist()
         raise InputError(f"{name} is not finite at {index}")
     return array
 
@@ -281,7 +336,9 @@ def _policy(name: str, values: ArrayLike, shape: tuple[int, int], states: Sequen
     one_row = np.array(values, object).ndim == 1
     p = np.broadcast_to(_array(f"the {name} policy", values, shape[one_row:]), shape)
     totals: Array = p.sum(1, keepdims=True)
-    for s in np.flatnonzero((p < 0).any(1) | (abs(totals[:, 0] - 1) > TOLERANCE))[:1].tolist():
+    invalid = (p < 0).any(1) | (abs(totals[:, 0] - 1) > TOLERANCE)
+    if invalid.any():
+        s = int(np.flatnonzero(invalid)[0])
         raise InputError(
             f"the {name} policy in state {states[s]} is {p[s].tolist()}: "
             "these must be probabilities that sum to 1"

@@ -1,4 +1,4 @@
-"""The error measures of chapter 11, each as a sum of squares."""
+"""The error measures of Sutton & Barto's chapter 11, each as a sum of squares."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -14,13 +14,19 @@ RANK_TOLERANCE = 1e-10
 
 
 class Squares(NamedTuple):
-    """‖factor @ (w, 1)‖²: an objective of linear weights, which costs d² to evaluate."""
+    """An objective of d linear weights w, stored as the sum of squares ‖factor @ (w, 1)‖².
+
+    Evaluating it takes about d² operations, however many states there are.
+
+    Attributes:
+        factor: a matrix with d + 1 columns, and at most as many rows.
+    """
 
     factor: Array
 
     @classmethod
     def of(cls, slope: Array, offset: Array) -> "Squares":
-        """‖slope @ w + offset‖², however many rows that has."""
+        """The objective ‖slope @ w + offset‖², reduced to at most d + 1 rows."""
         return cls(_triangle(np.column_stack([slope, offset])))
 
     def __call__(self, weights: Array) -> Array:
@@ -32,8 +38,15 @@ class Squares(NamedTuple):
 
 
 class Objectives:
-    """VE, BE, PBE and TDE, under the chain's weighting. Where values are differential, VE
-    disregards a constant offset, and the others count rewards from the true average."""
+    """The mean squared errors of a value function, under the chain's state weighting.
+
+    They are the value error (VE), the Bellman error (BE), the projected Bellman error (PBE) and the
+    TD error (TDE). Where values are differential, VE disregards a constant offset, and the others
+    subtract the true average reward from each reward.
+
+    Args:
+        chain: the MDP and its policies.
+    """
 
     def __init__(self, chain: Chain) -> None:
         self.chain = chain
@@ -50,12 +63,15 @@ class Objectives:
         }
 
     def projected(self, values: Array, jacobian: Array, groups: Array) -> Array:
-        """PBE on a network's tangent space.
+        """A network's PBE, `[runs]`, with its gradients taken as the features to project onto.
+
+        States with the same features have the same gradient, so they may be put in one *group*,
+        which needs only one row of the Jacobian.
 
         Args:
-            values: `[runs, states]`.
+            values: each state's value, `[runs, states]`.
             jacobian: the gradient of each group's value, `[runs, groups, parameters]`.
-            groups: each state's group. States with the same features may share one.
+            groups: the index of each state's group, `[states]`.
         """
         members = sparse.csr_array((self.chain.weighting, (groups, np.arange(len(groups)))))
         root = np.sqrt(members.sum(1))
@@ -69,7 +85,7 @@ class Objectives:
         return np.where(finite, (along**2).sum(1), np.nan)
 
     def of_features(self, x: Array) -> dict[str, Squares]:
-        """All four, as functions of the weights on features `[states, d]`."""
+        """VE, BE, PBE and TDE, as functions of the weights on features `[states, d]`."""
         root, chain = self.root[:, None], self.chain
         slope, offset = root * (chain.transitions @ x - x), self.root * chain.rewards
         basis = span(root * x)
@@ -106,7 +122,7 @@ class Objectives:
 
 
 def _triangle(matrix: Array) -> Array:
-    """R of the QR factorisation, which gives every vector the same length as `matrix` does."""
+    """R of the QR factorisation of `matrix`, for which ‖Ru‖ = ‖matrix @ u‖ for every u."""
     return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 

@@ -9,12 +9,26 @@ from torchtd.exact.objectives import RANK_TOLERANCE
 
 
 class TangentTest:
-    """The test of one method, for many sets of features at once.
+    """Tests whether one linear method is stable, for many sets of features at once.
 
-    The eigenvalues depend on the features X only through XXᵀ. So any square root of that can stand
-    for them, which has as many columns as there are states, however many weights the network has.
-    And a method's matrix is a constant plus a term that is linear in X on each side. Both are found
-    once, from the features 0 and I.
+    The test reads the eigenvalues of the method's expected update. Two facts make it cheap.
+
+    First, the eigenvalues depend on the features X only through XXᵀ. So any square root of XXᵀ can
+    stand in for X, and it has only as many columns as there are states, however many weights the
+    network has.
+
+    Second, the method's matrix has the form C + XᵀKX, block by block, where C and K do not depend
+    on X. They are found once, by building the matrix for X = 0 and for X = I.
+
+    Args:
+        chain: the MDP and its policies.
+        method: the linear method to test.
+
+    Attributes:
+        states: the number of states.
+        constant: C.
+        middle: K.
+        averages: whether the method learns an average reward R̄.
     """
 
     def __init__(self, chain: Chain, method: Method) -> None:
@@ -24,10 +38,11 @@ class TangentTest:
         self.averages = chain.differential or method.centered
 
     def least_eigenvalue(self, features: Array) -> Array:
-        """For `[runs, states, d]`, each run's least real part. A negative one means unstable.
+        """The least real part of any eigenvalue, `[runs]`, for features `[runs, states, d]`.
 
-        Eigenvalues of zero do not count, since nothing moves along their directions. Nor do
-        directions that change no value.
+        A negative result means unstable. Eigenvalues of zero do not count, since nothing moves
+        along their directions. Nor do directions that change no value. The result is NaN for
+        features that are not finite.
         """
         kernel = features @ features.mT
         finite = np.isfinite(kernel).all((1, 2))

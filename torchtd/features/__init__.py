@@ -1,7 +1,8 @@
 """Fixed maps from observations to features, as modules without parameters.
 
-Dense ones have a `shape`. Binary ones return the indices of their ones, for `SparseLinear`,
-and have `num_features`; `Dense` spells those out for any other network.
+Dense features are real-valued, and have the attribute `shape`. Binary features have `num_features`,
+and return only the indices of their ones, which `SparseLinear` takes. `Dense` turns those indices
+into vectors of zeros and ones for any other network.
 """
 
 from torchtd.features.binary import Aggregation, Dense, Tiles

@@ -15,11 +15,20 @@ from torchtd.keys import Defaults, Number, Size
 class Tiles(nn.Module):
     """Tile coding without hashing (Sutton & Barto, section 9.5.4).
 
-    Tiling k is shifted by k·(1, 3, 5, …)/tilings of a tile, so each needs one tile more per
-    coordinate. Observations outside the bounds fall in the outermost tiles.
+    A tiling is a grid over the bounds, and gives one active feature. Tiling k is shifted by k·(1,
+    3, 5, …)/tilings of a tile, so each needs one tile more per coordinate. Observations outside the
+    bounds fall in the outermost tiles.
 
     Args:
-        tiles: for each coordinate, in each tiling.
+        low: the lower bound of each coordinate.
+        high: the upper bound of each coordinate.
+        tilings: the number of overlapping grids, and so of active features.
+        tiles: the number of tiles across each coordinate's range, in each tiling.
+
+    Attributes:
+        num_features: the number of tiles in all the tilings together.
+        num_active: the number of features that are 1, which is `tilings`.
+        disjoint: true, meaning that no index can appear in two different columns of the output.
 
     >>> Tiles(low=[0], high=[1], tilings=2, tiles=2)(torch.tensor([[0.3]]))
     tensor([[0, 4]], dtype=torch.int32)
@@ -51,6 +60,7 @@ class Tiles(nn.Module):
         self.register_buffer("starts", (k * per_tiling).int(), persistent=False)
 
     def forward(self, obs: Tensor) -> Tensor:
+        """The index of the active tile in each tiling, `[B, tilings]`."""
         position = _inside(self.box(obs)) * self.tiles
         cells = (position[:, None] + self.offsets).int()
         return self.starts + (cells * self.strides).sum(-1, dtype=torch.int32)
@@ -60,7 +70,13 @@ class Aggregation(nn.Module):
     """One feature for each cell of a grid. With a cell per discrete value, this is a table.
 
     Args:
-        bins: the cells along each coordinate.
+        low: the lower bound of each coordinate.
+        high: the upper bound of each coordinate.
+        bins: the number of cells along each coordinate: one number for all, or one for each.
+
+    Attributes:
+        num_features: the number of cells in the grid.
+        num_active: the number of features that are 1, which is always one.
     """
 
     bins: Tensor
@@ -76,12 +92,17 @@ class Aggregation(nn.Module):
         self.register_buffer("strides", torch.tensor(strides), persistent=False)
 
     def forward(self, obs: Tensor) -> Tensor:
+        """The index of each observation's cell, `[B, 1]`."""
         cells = (_inside(self.box(obs)) * self.bins).long()
         return (torch.minimum(cells, self.bins - 1) * self.strides).sum(-1, keepdim=True)
 
 
 class Dense(nn.Module):
-    """Binary features as a vector of zeros and ones."""
+    """Binary features as a vector of zeros and ones.
+
+    Args:
+        binary: features that return the indices of their ones, such as `Tiles`.
+    """
 
     zeros: Tensor
 
@@ -91,6 +112,7 @@ class Dense(nn.Module):
         self.register_buffer("zeros", torch.zeros(self.shape), persistent=False)
 
     def forward(self, obs: Tensor) -> Tensor:
+        """The features, `[B, num_features]`."""
         active = self.binary(obs).long()
         ones = self.zeros.new_ones(()).expand(active.shape)
         return self.zeros.expand(len(obs), -1).scatter_add(1, active, ones)

@@ -10,7 +10,12 @@ MAX_FEATURES = 2**26
 
 
 class Box(nn.Module):
-    """Maps each coordinate from `[low, high]` to `[0, 1]`."""
+    """Maps each coordinate from `[low, high]` to `[0, 1]`.
+
+    Args:
+        low: the lower bound of each coordinate.
+        high: the upper bound of each coordinate.
+    """
 
     low: Tensor
     scale: Tensor
@@ -35,7 +40,7 @@ class Box(nn.Module):
 
 
 def limited(count: int) -> int:
-    """`count`, if that many features can be held."""
+    """Return `count`, a number of features, or raise if it is above `MAX_FEATURES`."""
     if count > MAX_FEATURES:
         raise InputError(
             f"these features number about 10^{len(str(count)) - 1}, and the limit is "

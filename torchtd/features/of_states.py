@@ -18,7 +18,13 @@ _LARGEST_DEFAULT_TABLE = 2**20
 def own(spaces: Spaces, mdp: MDP | None, linear: bool, nested_pixels: bool = True) -> nn.Module:
     """The problem's own features, or else its observations as they are.
 
+    Discrete observations become one-hot vectors, and pixels are divided by 255.
+
     Args:
+        spaces: the problem's observations and actions.
+        mdp: the finite MDP, if the problem is one.
+        linear: whether the network is linear. Discrete observations then get one feature per state,
+            unless there are too many states.
         nested_pixels: divide pixels by 255 inside a Dict or Tuple too.
     """
     if mdp and mdp.given_features is not None:
@@ -33,6 +39,7 @@ def own(spaces: Spaces, mdp: MDP | None, linear: bool, nested_pixels: bool = Tru
 
 
 def tabular(spaces: Spaces) -> nn.Module:
+    """One feature for each state. The observations must be discrete."""
     if not spaces.sizes:
         raise _not_finite()
     return Aggregation(spaces.low, spaces.high, spaces.sizes)

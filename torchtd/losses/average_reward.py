@@ -22,9 +22,9 @@ class AverageReward:
     steps are not rounded away.
 
     Args:
-        lr: β.
-        gamma: γ, for centering where episodes may terminate. The terminal state's centered value
-            is then −R̄/(1 − γ).
+        lr: β, the step size of R̄.
+        gamma: γ. Pass it for centering where episodes may terminate. The terminal state's centered
+            value is then −R̄/(1 − γ).
     """
 
     lr: Scalar
@@ -34,12 +34,16 @@ class AverageReward:
         require_range("lr", self.lr, 0)
 
     def centered(self, average: Tensor, batch: Transition) -> Transition:
+        """Return `batch` with `average`, which is R̄, subtracted from its rewards.
+
+        With `gamma`, a step that terminates loses R̄/(1 − γ) instead.
+        """
         average = average.to(batch.discount.dtype)
         if self.gamma is not None:
             average = average * (1 - batch.discount) / (1 - self.gamma)
         return batch._replace(reward=batch.reward - average)
 
-    def advance(self, average: Tensor, centred: Transition, loss: Loss) -> Tensor:
+    def advance(self, average: Tensor, centered: Transition, loss: Loss) -> Tensor:
         """The next R̄, from a batch whose rewards already have R̄ taken off."""
-        step = times(td_error(loss, centred), loss.target.ratio(centred), centred.weight)
+        step = times(td_error(loss, centered), loss.target.ratio(centered), centered.weight)
         return average + self.lr * step.mean()

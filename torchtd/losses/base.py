@@ -18,20 +18,37 @@ _HARMLESS = ("__init__", "__repr__", "extra_repr", "__dict__", "__weakref__", "_
 
 
 class Eligibility(Protocol):
-    """Traces, as a rule sees them."""
+    """The eligibility traces of one step, as a rule's `surrogate` receives them.
+
+    A rule never handles the trace vector itself. It passes in an output, such as v(S), and gets
+    back a stand-in whose gradient is the trace. Using the stand-in in the output's place turns a
+    one-step update such as δ∇v(S) into δz.
+    """
 
     @property
-    def lam(self) -> Scalar: ...
+    def lam(self) -> Scalar:
+        """λ, the decay of the traces."""
 
     def __call__(self, name: str, output: Tensor) -> Tensor:
-        """The traced `output`, `[B]`: its gradient is the trace of the output's gradient.
+        """Return a stand-in for `output`, `[B]`, whose gradient is the eligibility trace z̃.
 
-        That is z̃ ← γc⁻z̃ + M∇output. The rule multiplies by this step's ρ, giving the book's z.
+            z̃ ← γc⁻z̃ + M∇output
+
+        For state values c⁻ is the previous step's cut, such as λρ; for action values it is this
+        step's. M is the batch's `weight`, which includes any emphasis. The rule multiplies the
+        result by this step's ρ, which gives the book's z.
+
+        Args:
+            name: which of the rule's `traces_of` this is.
+            output: this step's v or h, `[B]`.
         """
 
     def present(self, name: str, output: Tensor) -> Tensor:
-        """`output` itself, with the gradient that was just taken of it for the trace. That saves
-        taking it again."""
+        """Return a tensor with the same value and gradient as `output`, with no trace in it.
+
+        Advancing the trace has already computed this step's gradient of `output`. The result reuses
+        that gradient, which saves a second backward pass through the network.
+        """
 
 
 @dataclass(frozen=True)
@@ -39,11 +56,11 @@ class Needs:
     """What a rule cannot do without. The trainer refuses to run it otherwise.
 
     Attributes:
-        linear: a linear network.
-        plain_sgd: SGD with no momentum, weight decay or clipping.
-        samples: sampled steps, and not the expected update.
-        arrivals: what tells how each state was reached: the batch's `first`, and its `rho` and
-            `interest` for action values and under replay too.
+        linear: it needs a linear network.
+        plain_sgd: it needs SGD with no momentum, weight decay or clipping.
+        samples: it needs sampled steps, and cannot be run as an expected update.
+        arrivals: it needs to know how each state was reached. The batch must then have `first`, and
+            must have `rho` and `interest` even for action values or under replay.
     """
 
     linear: bool = False
@@ -54,6 +71,9 @@ class Needs:
 
 class Loss(nn.Module):
     """An update rule, as a surrogate loss whose gradient is minus the batch-mean update.
+
+    Call it on a `Transition` to get a scalar. After `backward()`, a step of SGD applies the rule.
+    The scalar's own value usually means nothing, so log `td_error` instead.
 
     A subclass defines `surrogate`, and may declare more about itself in the attributes below.
 
@@ -66,33 +86,45 @@ class Loss(nn.Module):
     """
 
     traces_of: ClassVar[tuple[str, ...]] = ()
-    """The outputs of which the rule can use eligibility traces."""
+    """The names of the outputs for which the rule can use eligibility traces.
+
+    `value` stands for v and `aux` for h. It is empty if the rule has no form with traces.
+    """
 
     traces_as_made: ClassVar[bool] = False
-    """Whether a traced output's value is the sum of the outputs as they were when made, and not
-    what the present weights would give."""
+    """Whether the trace of h sums past estimates as they were computed at the time.
+
+    This decides the value of what `Eligibility` returns for h, and not its gradient. If false, that
+    value is the sum that the present weights would give.
+    """
 
     semi_gradient: ClassVar[bool] = False
     """Whether the target gets no gradient. Any n-step return can then take its place."""
 
     takes_target_network: ClassVar[bool] = True
-    """Whether the trainer may give it one."""
+    """Whether the trainer may give the rule a target network."""
 
     needs: ClassVar[Needs] = Needs()
+    """What the rule requires of the network, the optimizer and the data."""
 
     rule_name: ClassVar[str]
     """A built-in rule's short name, for `algo.rule`."""
 
     theory: str | None = None
-    """The rule of `exact.Method` whose expected update this one has on linear features. It is a
-    promise: see `stands_by`."""
+    """The `rule` of `exact.Method` that has the same expected update on linear features.
+
+    It is None if there is no such rule. A subclass may lose this claim; see `stands_by`.
+    """
 
     sparse = False
-    """Whether observations go only to the networks, and gradient only through their outputs.
-    Binary features may then come as indices. It is a promise: see `stands_by`."""
+    """Whether the rule can take binary features as the indices of their ones.
+
+    That is so if it passes observations only to its networks, and its gradient flows only through
+    their outputs. A subclass may lose this claim; see `stands_by`.
+    """
 
     clipped = False
-    """Whether the ratios are clipped. `Online` sets it, since they then no longer average 1."""
+    """Whether the ratios are clipped, and so no longer average 1. `Online` sets it."""
 
     def __init__(
         self,
@@ -120,17 +152,26 @@ class Loss(nn.Module):
             raise ValueError("double Q-learning needs a target_network")
 
     def forward(self, batch: Transition, eligibility: Eligibility | None = None) -> Tensor:
+        """Check the batch, and return the mean of `surrogate` over its rows."""
         with reading(batch, self) as batch:
             return self.surrogate(batch, eligibility).mean()
 
     def objective(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
-        """What `forward` gives, for a batch that is known to be sound."""
+        """The same loss as `forward`, for a batch that has already been checked.
+
+        If a subclass overrides `forward`, this calls it.
+        """
         if type(self).forward is Loss.forward:
             return self.surrogate(batch, eligibility).mean()
         return self.forward(batch) if eligibility is None else self.forward(batch, eligibility)
 
     def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
-        """Each row's loss, `[B]`."""
+        """Each row's loss, `[B]`, whose gradient is minus that row's update.
+
+        Args:
+            batch: the steps to learn from, already checked.
+            eligibility: this step's traces, or None for the rule's one-step form.
+        """
         raise NotImplementedError
 
     def predict(self, obs: Tensor, action: Tensor | None = None) -> Tensor:
@@ -138,8 +179,12 @@ class Loss(nn.Module):
         return self.target.select(widened(self.value(obs)), action, obs.shape[0])
 
     def bootstrap(self, step: Step) -> Tensor:
-        """γ′ times the value of S′, `[B]`. Networks give it in evaluation mode, since the
-        largest of values with dropout's noise in them would be too large."""
+        """γ′ times the value of S′, `[B]`.
+
+        The value comes from the target network if there is one, but any gradient flows through
+        `value`. The networks run in evaluation mode, because dropout's noise would bias a maximum
+        over actions upwards.
+        """
         network = self.bootstrapping_network
         outputs = online = evaluated(network, step.next_obs)
         if network is not self.value and (self.target.double or torch.is_grad_enabled()):
@@ -155,8 +200,12 @@ class Loss(nn.Module):
 
     @classmethod
     def stands_by(cls, promise: str) -> bool:
-        """Whether no method has been replaced since the attribute `promise` was set. A subclass
-        that changes the update does not inherit what was proved of its parent."""
+        """Whether the class attribute named `promise` can still be trusted for this class.
+
+        `theory` and `sparse` are claims about a class's update, and a subclass that changes the
+        update may make them false. So this returns False if a subclass has overridden a method
+        without setting the attribute again. Overriding `__init__` or the repr does not count.
+        """
         for kind, *parents in (cls.__mro__[i:] for i in range(len(cls.__mro__))):
             if promise in vars(kind):
                 return True
@@ -174,6 +223,7 @@ class Loss(nn.Module):
 
     @property
     def bootstrapping_network(self) -> nn.Module:
+        """The network that gives the value of S′, which is `target_network` or else `value`."""
         return self.value if self.target_network is None else self.target_network
 
     def td_error(self, batch: Transition) -> Tensor:
@@ -186,6 +236,7 @@ class Loss(nn.Module):
         return {name: attrgetter(name)(self) for name in self._value_names}
 
     def aux_parameters(self) -> dict[str, Tensor]:
+        """The parameters of h that the rule trains, by name. Empty if it has no h."""
         return {name: attrgetter(name)(self) for name in self._aux_names}
 
     def param_groups(self, lr: float, aux_lr_ratio: float = 1.0) -> list[dict[str, Any]]:
@@ -197,12 +248,13 @@ class Loss(nn.Module):
 
 
 def evaluated(network: nn.Module, obs: Tensor) -> Tensor:
+    """The network's outputs in evaluation mode, in at least float32."""
     with evaluating(network):
         return widened(network(obs))
 
 
 def td_error(loss: Loss, batch: Transition) -> Tensor:
-    """δ without gradient, for a batch that is known to be sound."""
+    """δ without gradient, for a batch that has already been checked."""
     with torch.no_grad(), evaluating(loss.value):
         return batch.reward + loss.bootstrap(batch) - loss.predict(batch.obs, batch.action)
 

@@ -10,6 +10,7 @@ from torchtd import losses
 
 @cache
 def named_rules() -> dict[str, Any]:
+    """Each class in `torchtd.losses` that sets its own `rule_name`, under that name."""
     modules = pkgutil.iter_modules(losses.__path__, f"{losses.__name__}.")
     members = (x for each in modules for x in vars(import_module(each.name)).values())
     return {

@@ -1,6 +1,7 @@
-"""How much of a trace survives an action: the coefficient c in z ← γcz + ∇v.
+"""Cuts: how much of a trace survives an action, which is the coefficient c in z ← γcz + ∇v.
 
-Each is a function of λ and a batch, and gives one coefficient per row.
+Each cut is a function of λ and a batch, and returns one coefficient per row. Below, π and b are the
+probabilities of the action taken under the target and behaviour policies, and ρ = π/b.
 """
 
 from collections.abc import Callable
@@ -39,8 +40,14 @@ def late_retrace(lam: Scalar, batch: Transition) -> Tensor:
 
 
 def peng(lam: Scalar, batch: Transition) -> Tensor:
-    """Peng's return for action values (Peng & Williams 1996): G = R + γ′[(1 − λ)v(S′) + λG′], where
-    v is the value of the target policy. It is never cut, and has only this forward view."""
+    """c = λ, marking Peng's return for action values (Peng & Williams 1996).
+
+        G = R + γ′[(1 − λ)v(S′) + λG′]
+
+    v is the value of the target policy, and G′ is the next step's return. Exploratory actions do
+    not cut this return. It has only a forward view, so use it with `lambda_returns` or
+    `Trajectories`.
+    """
     return uncorrected(lam, batch)
 
 
@@ -58,7 +65,10 @@ def action_dependent(psi: Scalar, batch: Transition) -> Tensor:
 
 
 def psi_for(zeta: Scalar, smallest: float, largest: float) -> Scalar:
-    """ψ for ζ in [0, 1], given the range of max(π, b) over states and actions."""
+    """Convert the ζ of ABTD and ABQ, in [0, 1], to the ψ that `action_dependent` takes.
+
+    `smallest` and `largest` are the extremes of max(π, b) over all states and actions.
+    """
     beyond_half = (2 * zeta - 1) * (zeta > 0.5)
     return 2 * zeta / largest + beyond_half * (1 / smallest - 2 / largest)
 

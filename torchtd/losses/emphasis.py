@@ -39,12 +39,19 @@ class Emphasis:
             require_range("steps", self.steps, 1)
 
     def initial_state(self, batch: Transition) -> Tensor:
-        """What earlier steps add to F: their sum, or with `steps` a column for each age."""
+        """Zeros for the state, which holds what earlier steps contribute to F.
+
+        That is one sum per row, `[B]`. With `steps` it is `[B, steps + 1]`, with the contributions
+        kept apart by age so that the oldest can be dropped.
+        """
         zeros = torch.zeros_like(batch.discount)
         return zeros[:, None].repeat(1, self.steps + 1) if self.steps else zeros
 
     def of_window(self, window: Transition, action_values: bool = False) -> Tensor:
-        """F at the last of some steps, whose fields are `[B, steps + 1, ...]`."""
+        """F at the last step of each window, `[B]`, built from that window alone.
+
+        Each row of `window` holds consecutive steps, so its fields are `[B, steps + 1, ...]`.
+        """
         steps = window.map(lambda x: x.transpose(0, 1))
         return replace(self, steps=None).along(steps, action_values=action_values)[0][-1]
 
@@ -55,7 +62,10 @@ class Emphasis:
         lam: Scalar = 0.0,
         action_values: bool = False,
     ) -> tuple[Tensor, Tensor]:
-        """M for steps `[T, B, ...]`, and the state to carry to the steps that follow them."""
+        """Call `advance` on each of T consecutive steps, whose fields are `[T, B, ...]`.
+
+        Returns M, `[T, B]`, and the state to pass as `carried` with the steps that follow.
+        """
         each, found = [steps.map(itemgetter(t)) for t in range(len(steps.reward))], []
         carried = self.initial_state(each[0]) if carried is None else carried
         for step in each:
@@ -66,7 +76,7 @@ class Emphasis:
     def advance(
         self, carried: Tensor, batch: Transition, lam: Scalar = 0.0, action_values: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """M for this step, and the state to carry."""
+        """Take one step from the state `carried`. Returns M, `[B]`, and the next state."""
         interest = times(torch.ones_like(batch.discount), batch.interest)
         if self.beta is not None:
             batch = batch._replace(discount=self.beta * batch.discount.sign())

@@ -19,20 +19,29 @@ from torchtd.transition import Transition
 
 
 class Terms(NamedTuple):
-    """The quantities that the rules are written in, each `[B]`."""
+    """The quantities that the rules are written in, each `[B]`.
+
+    z is the eligibility trace, including this step's ρ and the row's weight.
+
+    Attributes:
+        v: the prediction, v(S) or q(S,A).
+        h: the estimate of the expected TD error at S.
+        bootstrap: γ′v(S′), with gradient.
+        delta: δ, detached.
+        z_v: a stand-in for v whose gradient, in the weights of v, is z.
+        z_h: a stand-in for h whose gradient, in the weights of h, is z. Its value is z·h.
+        correction: a term whose gradient is γ′(1 − λ′)(z·h)x′.
+        rho: the importance ratio of the TD error, or None if it needs none.
+        weight: the batch's `weight`, or None.
+    """
 
     v: Tensor
     h: Tensor
     bootstrap: Tensor
-    """γ′v(S′)."""
     delta: Tensor
-    """δ, detached."""
     z_v: Tensor
-    """Its gradient is z."""
     z_h: Tensor
-    """Its value is z·h, and its gradient is z."""
     correction: Tensor
-    """Its gradient is γ′(1 − λ′)(z·h)x′."""
     rho: Tensor | None
     weight: Tensor | None
 
@@ -47,6 +56,7 @@ class GradientTD(Loss):
             trains no parameter that it shares with `value`.
         rho_on_aux: weight all of h's update by ρ, Δh = ηαρ(δ − h·x)x, as in section 11.7 of
             Sutton & Barto. The expected update is the same.
+        **options: `target` and `target_network`, as for `Loss`.
     """
 
     traces_of: ClassVar[tuple[str, ...]] = ("value", "aux")
@@ -70,9 +80,11 @@ class GradientTD(Loss):
 
     @property
     def moves_idle_weights(self) -> bool:
+        """True with a `Tangent`, whose curvature term can reach any weight."""
         return isinstance(self.aux, Tangent)
 
     def check_trace(self, cut: cuts.Cut) -> None:
+        """Raise if h is a `Tangent`, or if the rule's correction does not hold for this cut."""
         if isinstance(self.aux, Tangent):
             raise ValueError("the exact nonlinear rules have no form with eligibility traces")
         if cut is not cuts.importance and not self.traces_as_made:
@@ -98,6 +110,7 @@ class GradientTD(Loss):
         return self.target.select(v, action, rows), self.target.select(h, action, rows)
 
     def terms(self, batch: Transition, eligibility: Eligibility | None) -> Terms:
+        """Compute the `Terms` of a batch, with traces if `eligibility` is not None."""
         v, h = self.predict_both(batch.obs, batch.action)
         bootstrap, rho = self.bootstrap(batch), self.target.ratio(batch)
         delta = (batch.reward + bootstrap - v).detach()
@@ -110,6 +123,7 @@ class GradientTD(Loss):
         return Terms(v, h, bootstrap, delta, z_v, z_h, correction, rho, batch.weight)
 
     def aux_loss(self, t: Terms) -> Tensor:
+        """Each row's loss for h, `[B]`, whose gradient is minus h's update."""
         square = times(0.5 * t.h.square(), t.weight, t.rho if self.rho_on_aux else None)
         return square - t.delta * t.z_h
 
@@ -117,9 +131,23 @@ class GradientTD(Loss):
 class TDC(GradientTD):
     """TD with gradient correction (Sutton et al. 2009; Sutton & Barto, section 11.7).
 
-        Δw = α[δz − γ′(1 − λ′)(z·h)x′]
+        Δw = α[δz − γ′(1 − λ′)(z·h)x′],    Δh = ηα[δz − (h·x)x]
+
+    h·x is a second estimate, of the expected TD error at S. z is the eligibility trace, z ← ρ(γλz +
+    x), and λ′ is λ at the next step. Without traces z = ρx and λ′ = 0. For a network, read ∇v for x
+    and h(S) for h·x. v and h are each `[B]`. `value` receives gradient through both S and S′, and
+    `aux` through S.
 
     With the `Expected` target this is GQ; with `Greedy`, Greedy-GQ, or QC for a network.
+
+    Args:
+        value: the network to train.
+        aux: h, with outputs shaped like the values. It is a separate module, an `AuxHead` on the
+            last hidden layer of `value`, or a `Tangent`. Start its last layer at zero. Its loss
+            does not train any parameter that it shares with `value`.
+        **options: `target` and `target_network`, as for `Loss`, and `rho_on_aux`. If that is true,
+            all of h's update is weighted by ρ, as in the book: Δh = ηαρ(δ − h·x)x. The expected
+            update is the same.
 
     >>> value, aux = nn.Linear(2, 1, bias=False), nn.Linear(2, 1, bias=False)
     >>> loss = TDC(value, aux)
@@ -133,17 +161,24 @@ class TDC(GradientTD):
     theory: str | None = "tdc"
 
     def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
+        """Each row's loss, `[B]`, whose gradient is −δz plus the correction, and h's loss."""
         t = self.terms(batch, eligibility)
         return t.correction - t.delta * t.z_v + self.aux_loss(t)
 
 
 class TDRC(TDC):
-    """TDC with h regularised towards zero (Ghiassian et al. 2020): Δh gains −ηαβh.
+    """TDC with h regularised towards zero (Ghiassian et al. 2020).
 
-    With the `Greedy` target this is QRC. Only h's own parameters are regularised.
+        Δw = α[δz − γ′(1 − λ′)(z·h)x′],    Δh = ηα[δz − (h·x)x − βh]
+
+    The notation, shapes and flow of gradient are those of `TDC`. With the `Greedy` target this is
+    QRC. Parameters that h shares with the values are not regularised.
 
     Args:
-        beta: β.
+        value: the network to train.
+        aux: the module that gives h, in any of the forms that `TDC` takes.
+        beta: β, the strength with which h is regularised towards zero.
+        **options: `rho_on_aux`, as for `TDC`, and `target` and `target_network`, as for `Loss`.
     """
 
     rule_name, sparse = "tdrc", True
@@ -162,9 +197,11 @@ class TDRC(TDC):
 
     @property
     def moves_idle_weights(self) -> bool:
+        """True also if β is above 0, since all of h's weights then decay at every step."""
         return bool(self.beta) or super().moves_idle_weights
 
     def aux_loss(self, t: Terms) -> Tensor:
+        """TDC's loss for h plus ½β‖h‖², `[B]`."""
         first, *rest = (p.square().sum() for p in self.aux_parameters().values())
         return super().aux_loss(t) + times(0.5 * self.beta * sum(rest, first), t.weight)
 
@@ -174,13 +211,16 @@ class StreamingTDRC(TDRC):
 
         Δw = α[δz − (h·x)x − z_h∇δ],    z_h ← γλz_h + h·x
 
-    z_h sums the estimates as they were when made. The correction falls one step later than in
-    `TDRC`, which makes it right wherever traces are cut. With λ = 0 the two agree on-policy.
+    z_h is a scalar trace of the estimates h·x, each as it was computed at its own step. The
+    correction for a step is applied one step later than in `TDRC`, which keeps it right wherever
+    traces are cut. With λ = 0 the two rules agree on-policy.
+
+    The arguments, the update of h and the rest of the notation are those of `TDRC`.
     """
 
     rule_name, theory, sparse = "streaming_tdrc", None, True
     traces_as_made, needs = True, Needs(samples=True)
-    defaults: ClassVar[Defaults] = (  # After the paper's
+    defaults: ClassVar[Defaults] = (  # Based on the paper's settings
         {
             "when": {"control": True, "deep": True},
             "set": {
@@ -204,6 +244,7 @@ class StreamingTDRC(TDRC):
     )
 
     def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
+        """Each row's loss for v and h together, `[B]`, with the correction z_h∇δ."""
         t = self.terms(batch, eligibility)
         if eligibility:
             t = t._replace(v=eligibility.present("value", t.v), h=eligibility.present("aux", t.h))
@@ -212,14 +253,18 @@ class StreamingTDRC(TDRC):
 
 
 class GTD2(GradientTD):
-    """GTD2 (Sutton et al. 2009; Sutton & Barto, section 11.7).
+    """GTD2, a gradient-TD rule (Sutton et al. 2009; Sutton & Barto, section 11.7).
 
-    Δw = α[ρ(h·x)x − γ′(1 − λ′)(z·h)x′]
+        Δw = α[ρ(h·x)x − γ′(1 − λ′)(z·h)x′],    Δh = ηα[δz − (h·x)x]
+
+    The TD error trains only h, and reaches the values through it. The arguments, notation, shapes
+    and flow of gradient are those of `TDC`.
     """
 
     rule_name, theory, sparse = "gtd2", "gtd2", True
 
     def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
+        """Each row's loss for v and h together, `[B]`. Only h's part contains δ."""
         t = self.terms(batch, eligibility)
         return t.correction - times(t.h.detach(), t.rho, t.weight) * t.v + self.aux_loss(t)
 
@@ -227,8 +272,16 @@ class GTD2(GradientTD):
 class ProximalGTD2(GTD2):
     """GTD2 with an extragradient step (Mahadevan et al. 2014).
 
-    The update is GTD2's, evaluated with the same trace after a trial SGD step of the given
-    sizes, and applied to the weights from before that step.
+    It first takes a trial SGD step of GTD2 on both w and h. It then evaluates GTD2's update at the
+    trial weights, with the same batch and trace, and applies that update to the original weights.
+    No gradient flows through the trial step.
+
+    Args:
+        value: the network to train.
+        aux: the module that gives h, in any of the forms that `TDC` takes.
+        lr: α, the size of the trial step for the values.
+        aux_lr_ratio: η, the size of the trial step for h, as a multiple of `lr`.
+        **options: `rho_on_aux`, as for `TDC`, and `target` and `target_network`, as for `Loss`.
     """
 
     rule_name, theory, sparse = "proximal_gtd2", "gtd2", True
@@ -248,9 +301,11 @@ class ProximalGTD2(GTD2):
 
     @property
     def moves_idle_weights(self) -> bool:
-        return True  # The trial step moves the weights of S′ too, before they are read.
+        """Always true, since the trial step also moves the weights of S′ before they are read."""
+        return True
 
     def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
+        """GTD2's loss for each row, `[B]`, evaluated at the weights after the trial step."""
         gtd2, of_aux = super().surrogate, self.aux_parameters()
         weights = self.value_parameters() | of_aux
 
@@ -270,6 +325,14 @@ class HTD(GradientTD):
     With the behaviour policy's trace z_b ← γλz_b + x:
 
         Δw = α[δz + ((z − z_b)·h)(x − γ′x′)],    Δh = ηα[δz − (z_b·h)(x − γ′x′)]
+
+    On-policy z = z_b, so the correction to Δw vanishes. Both `value` and `aux` receive gradient
+    through S and S′. The rest of the notation is that of `TDC`. It is for state values only.
+
+    Args:
+        value: the network to train.
+        aux: the module that gives h, or an `AuxHead`. It cannot be a `Tangent`.
+        **options: `target` and `target_network`, as for `Loss`.
     """
 
     rule_name, theory, sparse = "htd", "htd", True
@@ -281,6 +344,7 @@ class HTD(GradientTD):
             raise ValueError("HTD is defined for state values, without rho_on_aux or a Tangent")
 
     def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
+        """Each row's loss for v and h together, `[B]`. It evaluates h at S′ as well as at S."""
         t = self.terms(batch, eligibility)
         z_b = eligibility("behavior_aux", t.h) if eligibility else times(t.h, t.weight)
         next_h = self.predict_both(batch.next_obs, None)[1]

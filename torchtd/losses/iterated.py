@@ -13,18 +13,23 @@ from torchtd.transition import Transition
 
 
 class IteratedTD(Loss):
-    """Gradient iterated TD (arXiv 2603.07833): K heads, each fitted to the last one's backup.
+    """Gradient iterated TD (arXiv 2603.07833): K heads, each fitted to the previous one's backup.
 
         δ_k = R + γ′v_{k−1}(S′) − v_k(S),    Δw = αρ Σ_k [δ_k∇v_k(S) − h_k(S)γ′∇v_{k−1}(S′)]
 
-    v₀ is frozen: it is the first head of the target network. Each h_k learns ρδ_k, as in TDRC. With
-    exact h, the expected update is −½∇Σ_k‖Bv_{k−1} − v_k‖². To move the chain on by one backup,
-    copy `value` to the target network, and then pass the heads' parameters through `heads.shifted`.
+    v_k is the output of head k, `[B]`. v₀ is frozen: it is the first head of the target network.
+    Each h_k learns ρδ_k, as in TDRC. The heads and their shared body receive gradient through both
+    S and S′; h's loss trains only `aux`. With exact h, the expected update is −½∇Σ_k‖Bv_{k−1} −
+    v_k‖², where B is the Bellman operator.
+
+    The heads thus form a chain of K backups from v₀. To move the chain on by one backup, copy
+    `value` to the target network, and then pass the heads' parameters through `heads.shifted`.
 
     Args:
         value: a `Heads`.
         aux: an `AuxHead` with as many outputs as all the heads together.
-        beta: the regularisation of h.
+        beta: β, the strength with which h is regularised towards zero.
+        **options: `target` and `target_network`, as for `Loss`. The target network is required.
     """
 
     rule_name = "iterated"
@@ -50,6 +55,7 @@ class IteratedTD(Loss):
         self._aux_names = list(trainable(aux, "aux"))
 
     def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
+        """Each row's loss, `[B]`, summed over the heads."""
         frozen: Any = self.target_network
         count, (values, hidden) = self.value.count, self.value.each(batch.obs)
         with evaluating(self):

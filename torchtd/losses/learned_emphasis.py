@@ -17,11 +17,18 @@ class LearnedEmphasis(GradientTD):
 
         Δw = αρmδ∇v(S),    m = I + h(S),    Δh = ηα[γ′ρm − h(S′)]∇h(S′)
 
-    h(S) is what the earlier steps add to the follow-on trace F. It is learned backwards in time,
-    and towards 0 at an episode's first step. No step needs the one before it, so steps may be
-    replayed. For action values m = I + ρh(S), and h(S′) moves towards γ′m.
+    F is the follow-on trace and I the interest, as in `Emphasis`. h(S) estimates the part of F that
+    comes from earlier steps. It is learned backwards in time: h(S′) moves towards a target built
+    from h(S), and h moves towards 0 at an episode's first step. No step needs the one before it, so
+    steps may be replayed. For action values m = I + ρh(S), and h(S′) moves towards γ′m.
 
-    Give the batch its `first` wherever episodes begin. h is the first output of `aux`.
+    v receives gradient at S only, and m is held fixed. Set the batch's `first` wherever an episode
+    begins.
+
+    Args:
+        value: the network to train.
+        aux: a module or an `AuxHead`, with outputs shaped like the values. h is its first output.
+        **options: `target` and `target_network`, as for `Loss`.
     """
 
     rule_name, theory, sparse = "learned_emphasis", None, True
@@ -33,9 +40,11 @@ class LearnedEmphasis(GradientTD):
             raise ValueError("learned emphasis takes no rho_on_aux, and no Tangent")
 
     def check_trace(self, cut: Any) -> None:
+        """Always raise, because this rule has no form with eligibility traces."""
         raise ValueError("learned emphasis has no form with eligibility traces")
 
     def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
+        """Each row's TD loss weighted by m, plus the squared errors that train h, `[B]`."""
         column = torch.zeros_like(batch.discount, dtype=torch.long)
         h, next_h = (self.predict_both(obs, column)[1] for obs in (batch.obs, batch.next_obs))
         entering, leaving = (batch.rho, None) if self.target.action_values else (None, batch.rho)
@@ -44,7 +53,7 @@ class LearnedEmphasis(GradientTD):
             delta = batch.reward + self.bootstrap(batch) - v
             interest, earlier = times(torch.ones_like(h), batch.interest), times(h, entering)
             carried = times(batch.discount * (interest + earlier), leaving)
-            emphasis = interest + earlier.clamp(min=0)  # A negative one would climb the error.
+            emphasis = interest + earlier.clamp(min=0)  # A negative m would increase the error.
         aux_loss = 0.5 * (batch.discount != 0) * (carried - next_h).square()
         if batch.first is not None:
             aux_loss = aux_loss + 0.5 * (batch.first != 0) * h.square()

@@ -17,7 +17,13 @@ class LSTD(nn.Module):
 
         A += z(x − γ′x′)ᵀ,    b += Rz,    w = A⁺b
 
-    Call it once per time step; each row is a stream, as for `Online`. The sums are in float64.
+    z is the eligibility trace, and A⁺ the pseudoinverse. Call it once per time step, with features
+    `[B, d]` as observations, and read the weights with `solve`. Each row is a separate stream of
+    experience, as for `Online`. Nothing receives gradient. The sums are in float64.
+
+    Args:
+        num_features: d, the length of a feature vector.
+        lam: λ, the decay of the trace.
 
     >>> lstd, one = LSTD(num_features=1), torch.ones(1)
     >>> lstd(Transition(one[None], reward=one, discount=0.5 * one, next_obs=one[None]))
@@ -32,6 +38,7 @@ class LSTD(nn.Module):
         self.state: Tree = {}
 
     def forward(self, batch: Transition) -> None:
+        """Add one step of each stream to A and b."""
         batch.check()
         state = self.state or self.initial_state(batch)
         if batch.obs.shape != state["z"].shape:
@@ -42,19 +49,25 @@ class LSTD(nn.Module):
         self.state = self.advance(state, batch)
 
     def solve(self, state: Tree | None = None) -> Tensor:
-        """The weights, `[..., d]`; the shortest, if the data leave them undetermined."""
+        """The weights A⁺b, `[..., d]`, from `state` or else from the steps seen so far.
+
+        If the data leave them undetermined, this is the solution of least norm.
+        """
         state = state or self.state
         if not state:
             return torch.zeros(self.num_features, dtype=torch.float64)
         return solution(state["A"], state["b"])
 
     def get_extra_state(self) -> Tree:
+        """A, b and the traces, for `state_dict()`."""
         return self.state
 
     def set_extra_state(self, state: Tree) -> None:
+        """Restore what `get_extra_state` returned."""
         self.state = state
 
     def initial_state(self, batch: Transition) -> Tree:
+        """Zeros for A, `[d, d]`, for b, `[d]`, and for the traces z, `[B, d]`."""
         d, like = self.num_features, batch.discount.double()
         return {
             "A": like.new_zeros(d, d),
@@ -63,6 +76,7 @@ class LSTD(nn.Module):
         }
 
     def advance(self, state: Tree, batch: Transition) -> Tree:
+        """Return the state after one more step. It changes neither `state` nor this object."""
         batch = batch.map(lambda x: x.detach().double())
         x = per_row(times(torch.ones_like(batch.reward), batch.weight), batch.obs)
         z, carried = accumulate(state["z"], x, batch, cuts.importance(self.lam, batch), False)
@@ -73,11 +87,14 @@ class LSTD(nn.Module):
 
 
 def sums(z: Any, change: Any, reward: Any) -> tuple[Any, Any]:
-    """A and b of some steps, from their rows of z and of x − γ′x′. Sparse arrays serve too."""
+    """What some steps add to A and to b. The arguments may be tensors or sparse arrays.
+
+    Each has one row per step: `z` is the trace, `change` is x − γ′x′, and `reward` is R.
+    """
     return z.T @ change, z.T @ reward
 
 
 def solution(a: Tensor, b: Tensor, tolerance: float = 1e-10) -> Tensor:
-    """A⁺b. Directions that A shrinks below this share of its largest count as undetermined."""
+    """A⁺b, where singular values of A below `tolerance` times the largest count as zero."""
     inverse: Tensor = torch.linalg.pinv(a.nan_to_num(0, 0, 0), rtol=tolerance)
     return (inverse @ b.unsqueeze(-1)).squeeze(-1)

@@ -18,6 +18,11 @@ _FROM_LAST_STEP = ("next_obs", "next_action", "next_policy", "next_rho", "next_a
 class NStep:
     """n-step targets (Sutton & Barto, chapter 7). No return crosses an episode's end.
 
+        G = R₁ + γR₂ + … + γⁿ⁻¹Rₙ + γⁿv(Sₙ)
+
+    A *window* is n consecutive steps. *Folding* it gives one transition whose one-step target is
+    the n-step return, so that a one-step rule can learn from it.
+
     Args:
         n: the number of rewards before the bootstrap.
         cut: the off-policy correction. `importance` weights the whole return by its ratios and
@@ -38,6 +43,7 @@ class NStep:
         return self.n == 1 or self.cut in (cuts.importance, cuts.uncorrected)
 
     def check(self, loss: Loss) -> None:
+        """Raise if `loss` has no n-step form with this cut."""
         if self.n > 1 and self.cut in (cuts.peng, cuts.late_retrace):
             raise ValueError(f"{self.cut.__name__} has no n-step form")
         if not self._sums_rewards and not (loss.target.action_values and loss.semi_gradient):
@@ -47,13 +53,15 @@ class NStep:
             )
 
     def initial_state(self, batch: Transition) -> Tree:
+        """Zeros in place of the previous n − 1 steps, `[B, n − 1, ...]` for each field."""
         fields = _with_defaults(batch).items()
         return {name: x.new_zeros(len(x), self.n - 1, *x.shape[1:]) for name, x in fields}
 
     def advance(self, state: Tree, batch: Transition) -> tuple[Transition, Tree]:
-        """The last n steps of each row, `[B, n, ...]`, and the next state.
+        """Add a step. Returns each row's last n steps, `[B, n, ...]`, and the next state.
 
-        So every step is learned from once, n − 1 steps late. Until then the weight is zero.
+        Every step is thus learned from once, n − 1 steps late. The first n − 1 windows begin with
+        padding, whose `weight` is zero.
         """
         if batch.second is not None:
             raise ValueError("the double-sample residual gradient has no n-step form")
@@ -64,7 +72,10 @@ class NStep:
         return Transition(**window), {name: x[:, 1:] for name, x in window.items()}  # type: ignore[arg-type]
 
     def fold(self, window: Transition, loss: Loss) -> Transition:
-        """One transition per row of `window`, whose fields are `[B, n, ...]`."""
+        """Turn each window, with fields `[B, n, ...]`, into one transition, `[B, ...]`.
+
+        The result starts at the window's first step, and its TD error is the n-step error.
+        """
         start = window.map(lambda x: x[:, 0])
         if self.n == 1:
             return start
@@ -95,13 +106,18 @@ class NStep:
 
 @torch.no_grad()
 def _later_errors(steps: Transition, loss: Loss) -> Tensor:
-    """TD errors in which the bootstrapping network gives both values, so that they telescope."""
+    """TD errors in which the bootstrapping network gives the values of both S and S′.
+
+    In a discounted sum of these errors, each step's value then cancels against the previous step's
+    bootstrap.
+    """
     outputs = evaluated(loss.bootstrapping_network, steps.obs)
     taken = loss.target.select(outputs, steps.action, len(outputs))
     return steps.reward + loss.bootstrap(steps) - taken
 
 
 def _with_defaults(batch: Transition) -> dict[str, Tensor]:
+    """The batch's tensors, with a `weight` of 1 and a `first` of 0 if it lacks them."""
     one = torch.ones_like(batch.discount)
     return {"weight": one, "first": 0 * one} | batch.tensors()
 

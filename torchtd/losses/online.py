@@ -1,4 +1,4 @@
-"""Rules with memory, as a loss that is called once per step."""
+"""Rules that carry state from step to step, as a loss that is called once per step."""
 
 import torch
 from torch import Tensor, nn
@@ -19,9 +19,10 @@ from torchtd.trees import Tree, tree_map
 class Online(nn.Module):
     """A rule together with its traces, emphasis, n-step window or average reward.
 
-    Call it once per time step. Each row of the batch is a stream of its own, such as one
-    environment of a vector, and must keep its place from call to call. The memory is part of
-    `state_dict()`.
+    Call it once per time step. Each row of the batch is a separate stream of experience, such as
+    one environment of a vector, and must keep its place from call to call. What it carries between
+    calls is its `state`, which is part of `state_dict()`. It returns the rule's scalar loss, and
+    the same parameters receive gradient as under the rule alone.
 
     >>> from torchtd.losses import SemiGradient
     >>> etd = Online(SemiGradient(nn.Linear(2, 1)), trace=Trace(0.9), emphasis=Emphasis())
@@ -30,11 +31,22 @@ class Online(nn.Module):
     >>> etd.state["follow_on"]
     tensor([1.5000])
 
-    The methods that take a state are pure, and the engine calls them for many runs at once.
+    A call runs `weigh`, `gather`, `fold` and `objective`, in that order. These are pure: each takes
+    a state and returns the next one, so the engine can call them for many runs at once.
 
     Args:
         loss: the update rule.
+        trace: eligibility traces, as a `Trace`.
+        n_step: n-step returns, as an `NStep`. They do not combine with `trace` or `usage`, nor with
+            `emphasis` if n is above 1.
+        emphasis: emphatic weighting of the updates, as an `Emphasis`.
+        average_reward: an `AverageReward`, to subtract a learned average from the rewards.
+        usage: a `Usage`, to give each weight its own step size.
         rho_clip: an upper bound on the ratios. With 1 this is V-trace (Espeholt et al. 2018).
+
+    Attributes:
+        state: what is carried to the next call, as nested dictionaries of tensors. It is empty
+            before the first call.
     """
 
     state: Tree
@@ -73,6 +85,7 @@ class Online(nn.Module):
         self.reset()
 
     def forward(self, batch: Transition) -> Tensor:
+        """Advance the state by one step of each stream, and return the scalar loss."""
         with reading(batch, self.loss) as batch:
             return self._step(batch)
 
@@ -101,24 +114,30 @@ class Online(nn.Module):
 
     @property
     def traces(self) -> dict[Tensor, Tensor]:
-        """The last call's trace z for each parameter of `value`, `[B, *shape]`. An optimizer such
-        as `ObGD` reads them."""
+        """The last call's trace z for each parameter of `value`, `[B, *shape]`.
+
+        The keys are the parameters themselves. An optimizer such as `ObGD` reads these traces.
+        """
         if not self._latest:
             raise ValueError("there are no traces: pass trace=Trace(lam), and call the loss first")
         traces = self._latest[0].of_values(self._latest[1])
         return {p: traces[name] for name, p in self.loss.value_parameters().items()}
 
     def get_extra_state(self) -> Tree:
+        """The state and the number of streams, for `state_dict()`."""
         return {"state": self.state, "streams": self._streams}
 
     def set_extra_state(self, state: Tree) -> None:
+        """Restore what `get_extra_state` returned."""
         self.state, self._streams = state["state"], state["streams"]
 
     @property
     def lam(self) -> Scalar:
+        """The trace's λ, or 0 if there is no trace."""
         return self.trace.lam if self.trace else 0.0
 
     def initial_state(self, batch: Transition) -> Tree:
+        """The state before the first step, for as many streams as `batch` has rows."""
         state: Tree = {}
         if self.trace:
             state["traces"] = self.trace.initial_state(self.loss, batch)
@@ -133,7 +152,10 @@ class Online(nn.Module):
         return state
 
     def weigh(self, state: Tree, batch: Transition) -> tuple[Transition, Tree]:
-        """Clip the ratios and apply the emphasis. This needs the steps in their order."""
+        """Clip the ratios, and multiply the batch's `weight` by the emphasis.
+
+        Emphasis depends on earlier steps, so steps must come in the order that they happened.
+        """
         if self.rho_clip is not None:
             second = batch.second and _clipped(batch.second, self.rho_clip)
             batch = _clipped(batch, self.rho_clip)._replace(second=second)
@@ -145,14 +167,17 @@ class Online(nn.Module):
         return batch._replace(weight=times(emphasis, batch.weight)), state | {"follow_on": carried}
 
     def gather(self, state: Tree, batch: Transition) -> tuple[Transition, Tree]:
-        """With n steps, turn the batch into windows. A replay buffer takes this one's place."""
+        """With `n_step`, replace each row by the window of its last n steps, `[B, n, ...]`.
+
+        Under replay this stage is skipped, because the replay buffer supplies the windows.
+        """
         if not self.n_step:
             return batch, state
         batch, window = self.n_step.advance(state["window"], batch)
         return batch, state | {"window": window}
 
     def fold(self, state: Tree, batch: Transition) -> tuple[Transition, Tree]:
-        """Take off the average reward, and sum each window into one transition."""
+        """Subtract the average reward, fold each window into one transition, and update R̄."""
         if self.average_reward:
             batch = self.average_reward.centered(state["average_reward"], batch)
         if self.n_step:
@@ -180,6 +205,7 @@ class Online(nn.Module):
 
 
 def require_ratios(loss: Loss, multi_step: Trace | NStep | None, batch: Transition) -> None:
+    """Raise if a `Greedy` target's cut needs importance ratios and the batch has none."""
     by_ratio = multi_step and multi_step.cut in (cuts.importance, cuts.retrace, cuts.late_retrace)
     if by_ratio and isinstance(loss.target, Greedy) and batch.rho is None:
         raise ValueError("a Greedy target is off-policy: give rho, or use cuts.uncorrected")

@@ -13,17 +13,21 @@ from torchtd.transition import Transition
 class ResidualGradient(Loss):
     """The residual gradient (Baird 1995; Sutton & Barto, section 11.5).
 
-    With independent successors 1 and 2, the second given as `batch.second`:
+    It descends the mean squared Bellman error, which takes two independent successors of S. The
+    second is passed as `batch.second`. With the successors numbered 1 and 2:
 
         Δw = α[ρ₁(R₁ + γv(S₁′)) − v(S)][∇v(S) − γρ₂∇v(S₂′)]
 
-    Clipped ratios multiply v(S) too. The rule then rests where V-trace does.
+    Gradient flows through v(S) and v(S₂′), each `[B]`. The first bracket is held fixed. If the
+    ratios are clipped, they multiply v(S) too, and the rule has the fixed point of V-trace.
 
     Args:
-        naive: use one successor twice, Δw = αρδ[∇v(S) − γ∇v(S′)]. This descends the mean
-            squared TD error, whose minimum is not the true values.
-        deterministic: promise that the successor is certain (given S under the target
-            policy, or given S and A for action values). One successor is then enough.
+        value: the network to train.
+        naive: use one successor twice, Δw = αρδ[∇v(S) − γ∇v(S′)]. This descends the mean squared TD
+            error, whose minimum is not the true values.
+        deterministic: promise that the successor is certain (given S under the target policy, or
+            given S and A for action values). One successor is then enough.
+        **options: `target` and `target_network`, as for `Loss`.
     """
 
     rule_name, theory, sparse = "residual", "residual", True
@@ -38,6 +42,7 @@ class ResidualGradient(Loss):
             self.theory = "naive_residual"
 
     def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
+        """Each row's ½ρδ², `[B]`, or with two successors the product of their errors."""
         v = self.predict(batch.obs, batch.action)
         backup, rho = batch.reward + self.bootstrap(batch), self.target.ratio(batch)
         if self.one_successor:
@@ -59,7 +64,13 @@ class ResidualGradient(Loss):
 
 
 class NaiveResidualGradient(ResidualGradient):
-    """`ResidualGradient` with `naive=True`."""
+    """`ResidualGradient` with `naive=True`.
+
+    Args:
+        value: the network to train.
+        target: what to predict; state values by default.
+        target_network: a copy of `value` to bootstrap from, as for `Loss`.
+    """
 
     rule_name = "naive_residual"
 

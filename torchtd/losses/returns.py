@@ -22,13 +22,18 @@ def lambda_returns(
 
         G − v = ρδ + γ′c(G′ − v′),    δ = R + γ′v′ − v
 
-    c is the trace's coefficient. For action values it is that of the next action, and there is no
-    ρ. A return stops at its episode's end, and at the last step.
+    A prime marks the next step, and c is the coefficient that `cut` gives. For action values c is
+    that of the next action, and the only ratio on δ is the one that the target asks for. A return
+    stops at its episode's end, and at the last step. Nothing is detached here.
 
     Args:
-        steps: with fields `[T, B]`. Its observations are not read.
-        bootstrap: γ′ times the value of S′.
-        value: v(S) or q(S,A). `cuts.peng` does not need it.
+        steps: T consecutive steps of B streams, with fields `[T, B]`. Its observations are not
+            read.
+        bootstrap: γ′ times the value of S′, `[T, B]`.
+        value: v(S) or q(S,A), `[T, B]`. It may be None with `cuts.peng`.
+        lam: λ.
+        cut: a function from `torchtd.losses.cuts`, other than `late_retrace`.
+        target: what is predicted, such as `StateValue()`.
     """
     goes_on = torch.ones_like(steps.discount) if steps.first is None else steps.first == 0
     reach = steps.discount * _next(goes_on.to(steps.discount.dtype))
@@ -47,7 +52,10 @@ def _next(x: Tensor, steps: int = 1) -> Tensor:
 
 
 def _summed(terms: Tensor, decay: Tensor) -> Tensor:
-    """x_t = terms_t + decay_t · x_{t+1}. Each round doubles the steps that a sum has covered."""
+    """Solve x_t = terms_t + decay_t · x_{t+1} along the first axis.
+
+    Each pass of the loop doubles the number of steps in every sum, so it takes log₂ T passes.
+    """
     covered = 1
     while covered < len(terms):
         terms, decay = terms + decay * _next(terms, covered), decay * _next(decay, covered)

@@ -13,13 +13,21 @@ type Step = Transition | Successor
 
 
 class Target:
-    """The interface of a target. As it stands it selects action values."""
+    """What a rule predicts at S, and what it bootstraps from at S′.
+
+    This base class selects q(S,A) from a network's outputs. A subclass defines `next_value`.
+
+    Attributes:
+        action_values: whether the network gives action values, and not state values.
+        double: whether the trained network picks the next action and the target network values it,
+            as in double Q-learning.
+    """
 
     action_values: ClassVar[bool] = True
     double: bool = False
 
     def select(self, outputs: Tensor, action: Tensor | None, rows: int) -> Tensor:
-        """The `[B]` predictions among a network's outputs."""
+        """Pick each row's prediction, `[B]`, from a network's outputs. `rows` is B."""
         if action is None:
             raise ValueError(f"the {type(self).__name__} target needs the batch's actions")
         if outputs.dim() != 2 or outputs.shape[0] != rows:
@@ -29,8 +37,14 @@ class Target:
         return outputs.gather(1, action.long()[:, None])[:, 0]
 
     def next_value(self, outputs: Tensor, online: Tensor, step: Step) -> Tensor:
-        """The value of S′. `outputs` are the target network's, if any. For a `double` target,
-        `online` are the trained network's."""
+        """The value of S′, `[B]`, before discounting.
+
+        Args:
+            outputs: the outputs at S′ of the target network, or of the trained one if there is
+                none.
+            online: the trained network's outputs at S′. Rely on them only in a `double` target.
+            step: the batch, or its second successor.
+        """
         raise NotImplementedError
 
     def ratio(self, step: Step) -> Tensor | None:
@@ -45,6 +59,7 @@ class StateValue(Target):
     action_values: ClassVar[bool] = False
 
     def select(self, outputs: Tensor, action: Tensor | None, rows: int) -> Tensor:
+        """v(S), `[B]`, from outputs `[B]` or `[B, 1]`. The action is ignored."""
         if outputs.shape not in ((rows,), (rows, 1)):
             raise ValueError(
                 f"a state-value module must return [{rows}] or [{rows}, 1], not "
@@ -53,9 +68,11 @@ class StateValue(Target):
         return outputs.reshape(rows)
 
     def next_value(self, outputs: Tensor, online: Tensor, step: Step) -> Tensor:
+        """v(S′), `[B]`."""
         return self.select(outputs, None, step.reward.shape[0])
 
     def ratio(self, step: Step) -> Tensor | None:
+        """The step's ρ, or None on-policy."""
         return step.rho
 
 
@@ -64,11 +81,13 @@ class Sarsa(Target):
     """q(S,A) bootstraps from q(S′,A′). Off-policy, the error is weighted by the ratio of A′."""
 
     def next_value(self, outputs: Tensor, online: Tensor, step: Step) -> Tensor:
+        """q(S′,A′), `[B]`."""
         if step.next_action is None:
             raise ValueError("the Sarsa target needs the batch's next_action")
         return self.select(outputs, step.next_action, step.reward.shape[0])
 
     def ratio(self, step: Step) -> Tensor | None:
+        """The ratio of A′, or 1 where the episode terminated. It is None on-policy."""
         if step.next_rho is None:
             if step.rho is not None:
                 raise ValueError("off-policy, the Sarsa target needs next_rho as well as rho")
@@ -90,10 +109,11 @@ class Expected(Target):
     double: bool = False
 
     def next_value(self, outputs: Tensor, online: Tensor, step: Step) -> Tensor:
+        """Σ π(a|S′) q(S′,a), `[B]`."""
         policy = step.next_policy
         if self.policy is not None:
-            chosen_by = (online if self.double else outputs).detach()
-            policy = self.policy(masked(chosen_by, step.next_action_mask))
+            policy_input = (online if self.double else outputs).detach()
+            policy = self.policy(masked(policy_input, step.next_action_mask))
         if policy is None:
             raise ValueError("the Expected target needs a policy, or the batch's next_policy")
         if policy.shape != outputs.shape:
@@ -107,6 +127,11 @@ class Expected(Target):
 
 @dataclass(frozen=True)
 class Greedy(Expected):
-    """q(S,A) bootstraps from max q(S′,·). Actions that tie share the gradient equally."""
+    """q(S,A) bootstraps from max q(S′,·). Actions that tie share the gradient equally.
+
+    Args:
+        policy: π as a function of the action values; greedy by default.
+        double: the trained network picks the action, and the target network gives its value.
+    """
 
     policy: Policy | None = greedy

@@ -19,8 +19,10 @@ def accumulate(
 ) -> tuple[Any, Any]:
     """One step of z ← γcz + increment, on a tree of `[B, ...]` tensors.
 
-    For action values c belongs to this step's action; for state values, to the one before.
-    Returns z and what to carry to the next step, already discounted.
+    For action values, the old trace is cut by the c of this step's action. For state values it is
+    cut by that of the previous step's, so this step's c is applied to what is carried onwards.
+
+    Returns z, and what to pass as `carried` at the next step, which is already discounted.
     """
     entering, leaving = (c, batch.discount) if action_values else (None, c * batch.discount)
     if batch.first is not None:
@@ -35,13 +37,19 @@ def accumulate(
 class Trace:
     """Accumulating traces with decay λ (Sutton & Barto, chapter 12), one per row of the batch.
 
-    A trace stands for the decayed sum of a network's past outputs, linearised about the
-    weights that gave them: offset + ⟨z, θ⟩. Its gradient is z. Its value is z·h exactly for a
-    linear h, and right to first order for any other.
+        z ← γcz + ∇v(S)
+
+    c is the coefficient that `cut` gives. z has one entry for each weight, so any network can be
+    used.
+
+    The gradient-TD rules also need the decayed sum of h's past outputs at the present weights θ.
+    Each output is replaced by its tangent at the weights that gave it, which makes the sum offset +
+    ⟨z, θ⟩. The gradient of that is z. Its value is exactly z·h for a linear h, and is right to
+    first order for any other.
 
     Args:
-        lam: λ.
-        cut: a function from `torchtd.losses.cuts`.
+        lam: λ, the decay of the trace.
+        cut: the off-policy correction, as a function from `torchtd.losses.cuts`.
     """
 
     lam: Scalar
@@ -52,6 +60,7 @@ class Trace:
         require_range("lam", self.lam, 0, float("inf") if unbounded else 1)
 
     def check(self, loss: Loss) -> None:
+        """Raise if `loss` cannot be used with traces that have this cut."""
         if self.cut is cuts.peng:
             raise ValueError("Peng's return has no trace. Use it with lambda_returns")
         loss.check_trace(self.cut)
@@ -59,7 +68,11 @@ class Trace:
     def carry(
         self, name: str, carried: Any, increment: Any, batch: Transition, loss: Loss
     ) -> tuple[Any, Any]:
-        """`accumulate`, for the output of this name."""
+        """Add `increment`, times each row's weight, to the trace of the output `name`.
+
+        `name` is one of the rule's `traces_of`. Returns this step's trace, and what to pass as
+        `carried` at the next step.
+        """
         cut = cuts.uncorrected if name == "behavior_aux" else self.cut
         if batch.weight is not None:
             increment = tree_map(partial(per_row, batch.weight), increment)
@@ -67,6 +80,7 @@ class Trace:
         return accumulate(carried, increment, batch, cut(self.lam, batch), early)
 
     def initial_state(self, loss: Loss, batch: Transition) -> Tree:
+        """Zero traces for each of the rule's `traces_of`, with one row per row of `batch`."""
         rows = len(batch.reward)
         state: Tree = {}
         for name in loss.traces_of:
@@ -88,7 +102,14 @@ class Trace:
 
 @dataclass(frozen=True)
 class StepTraces:
-    """The traces of one step; see `Eligibility`."""
+    """The traces of one step, as an `Eligibility`.
+
+    Attributes:
+        lam: λ.
+        loss: the rule that uses them.
+        traces: for each output's name, its trace `z`, and for h its `offset` too. See `Trace`.
+        gradients: for each output's name, its gradient at this step alone.
+    """
 
     lam: Scalar
     loss: Loss
@@ -127,7 +148,11 @@ def _dot(z: dict[str, Tensor], weights: dict[str, Tensor]) -> Tensor:
 
 
 def _linearise(loss: Any, name: str, batch: Transition) -> Tree:
-    """Each row's gradient of v or h, and for h the offset that completes its tangent."""
+    """The tangent of v or h at the present weights θ, for each row: offset + ⟨z, θ⟩.
+
+    `z` is the row's gradient. Only h needs an `offset`. If the rule sets `traces_as_made`, the
+    offset is the output itself.
+    """
 
     def output(weights: dict[str, Tensor], row: dict[str, Tensor]) -> Tensor:
         obs, action = row["obs"][None], row["action"][None] if "action" in row else None

@@ -23,8 +23,8 @@ class Trajectories(nn.Module):
     """A rule on batches `[T, B, ...]`: T steps in order, from each of B environments.
 
     Its gradient is the mean of what `Online` would give at each of those steps, with the weights
-    held still and the traces starting at zero. So it has no memory, and a batch may be used again.
-    Mark the start of each episode that follows a time limit in `batch.first`.
+    held still and the traces starting at zero. It carries no state between calls, so a batch may be
+    used again. Mark the start of each episode that follows a time limit in `batch.first`.
 
     >>> from torchtd.losses import SemiGradient
     >>> value = nn.Linear(1, 1, bias=False)
@@ -34,8 +34,10 @@ class Trajectories(nn.Module):
     tensor([[1.7500, 1.5000, 1.0000]])
 
     Args:
-        trace: λ and the cut. `cuts.peng` is for semi-gradient rules.
-        n_step: or n-step returns. Those of the last steps are shorter.
+        loss: the update rule.
+        trace: λ and the cut, as a `Trace`. `cuts.peng` is for semi-gradient action values only.
+        n_step: n-step returns in place of a trace, as an `NStep`. Returns that would run past the
+            batch's last step are shortened.
         rho_clip: an upper bound on the ratios. With 1 and `Trace(1.0)` this is V-trace.
     """
 
@@ -56,6 +58,7 @@ class Trajectories(nn.Module):
         self.param_groups, self._weigh = loss.param_groups, online.weigh
 
     def forward(self, batch: Transition) -> Tensor:
+        """The rule's scalar loss, averaged over all T × B steps."""
         with self._reading(batch) as (rows, steps):
             if self._peng:
                 returns = self._returns(rows, steps).flatten()
@@ -65,8 +68,11 @@ class Trajectories(nn.Module):
             return self.loss.objective(self._folded(rows, steps), None)
 
     def returns(self, batch: Transition) -> Tensor:
-        """Each step's target G, `[T, B]`, without gradient. Any ratios are in it, so that the
-        semi-gradient update is (G − v)∇v. For state values, G − v is the advantage of GAE."""
+        """Each step's target G, `[T, B]`, without gradient.
+
+        G includes any importance ratios, so that the semi-gradient update is (G − v)∇v. For state
+        values, G − v is the advantage of generalised advantage estimation (GAE).
+        """
         with self._reading(batch) as (rows, steps):
             return self._returns(rows, steps)
 
@@ -85,7 +91,7 @@ class Trajectories(nn.Module):
     def _folded(self, rows: Transition, steps: Transition) -> Transition:
         if not self.n_step:
             return rows
-        # Each window that runs past the last step meets the start of an episode there.
+        # Steps past the last one are marked as starting an episode, so returns stop before them.
         length, ahead = len(steps.reward), self.n_step.n - 1
         first = torch.zeros_like(steps.discount) if steps.first is None else steps.first != 0
         at = torch.arange(length + ahead, device=first.device).unfold(0, ahead + 1, 1)
@@ -95,7 +101,7 @@ class Trajectories(nn.Module):
 
     @contextmanager
     def _reading(self, batch: Transition) -> Iterator[tuple[Transition, Transition]]:
-        """The checked batch, as T × B rows and as steps."""
+        """Check the batch, and yield it twice: flat, `[T × B, ...]`, and as `[T, B, ...]`."""
         shape = batch.reward.shape
         for name, x in batch.tensors().items():
             if len(shape) != 2 or x.shape[:2] != shape:
@@ -111,8 +117,11 @@ class Trajectories(nn.Module):
 
 @dataclass(frozen=True)
 class _Unrolled:
-    """The traces of all the steps at once; see `Eligibility`. With the weights held still, the
-    trace of a gradient is the gradient of the same trace of the outputs."""
+    """The traces of all T steps at once, as an `Eligibility`.
+
+    The weights are the same at every step, so a decayed sum of gradients equals the gradient of the
+    same decayed sum of outputs. It is therefore enough to sum the outputs, one number per row.
+    """
 
     trace: Trace
     loss: Loss

@@ -21,12 +21,20 @@ class TrueOnlineTD(Loss):
     equal those of the online λ-return algorithm after every step. The trace e is the book's αz,
     which stays right when α changes. The ratios are those of van Hasselt, Mahmood & Sutton (2014).
 
-    Call it once per time step, without `Online`: it keeps its own trace.
+    The update is computed without gradient, and the loss is linear in the weights of `value`, so
+    that its gradient is −Δw/α. Call it once per time step, without `Online`: it keeps its own
+    trace.
 
     Args:
-        lam: λ.
+        value: the linear network to train.
+        lam: λ, the decay of the trace.
         lr: α, which must be the optimizer's step size.
-        num_envs: the rows of each batch. Each is a stream with a trace of its own.
+        num_envs: the number of rows in each batch. Each is a stream with a trace of its own.
+        **options: `target` and `target_network`, as for `Loss`.
+
+    Attributes:
+        trace: e, already multiplied by γλ for the next step, `[num_envs, weights]`.
+        old_value: v_old for the next step, `[num_envs]`.
     """
 
     rule_name, theory = "true_online", "semi_gradient"
@@ -50,6 +58,7 @@ class TrueOnlineTD(Loss):
         self.register_buffer("old_value", weights[0].new_zeros(num_envs))
 
     def surrogate(self, batch: Transition, eligibility: Eligibility | None) -> Tensor:
+        """Each row's loss, `[B]`. Calling it also advances `trace` and `old_value`."""
         if len(batch.reward) != len(self.trace):
             raise ValueError(f"a batch of {len(batch.reward)} rows needs that many num_envs")
         if self.target.action_values and batch.rho is not None:

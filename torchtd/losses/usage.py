@@ -17,12 +17,16 @@ class Usage:
 
         k = 1 − κx∘x,    u ← k∘u + ρx∘x + (ρ − 1)γλk∘y,    y ← ργλk∘y + ρx∘x
 
+    u has one entry per feature, and measures how much that feature has been used, weighted by the
+    ratios. Each weight's update is divided by its entry. y is a trace of recent use, k is the share
+    of past use that is kept, and ∘ multiplies entry by entry.
+
     With `TDC`, a `Trace` and SGD with a step size of 1 for the values, this is WIS-GTD(λ).
     It is defined for one stream of feature vectors, so batches have one row.
 
     Args:
         kappa: κ, the rate at which use is forgotten. Step sizes settle near κ.
-        initial: u₀.
+        initial: u₀, the starting value of every entry of u.
     """
 
     kappa: Scalar
@@ -33,6 +37,7 @@ class Usage:
         require_range("initial", self.initial, 1e-30)
 
     def initial_state(self, batch: Transition) -> Tree:
+        """The state before the first step, with u = u₀ and y = 0, each `[d]`."""
         if batch.obs.dim() < 2 or len(batch.obs) != 1:
             raise ValueError("Usage needs one stream of feature vectors: obs of shape [1, d]")
         # With κ = 0, u is a count, and float32 stops counting at 2²⁴.

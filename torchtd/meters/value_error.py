@@ -90,7 +90,7 @@ def make_test_set(s: Setting) -> TestSet | str:
         return found
     keep = _is_known_code(s)
     try:
-        found = _rolled_out(s)
+        found = _played_out(s)
         if not found.returns.isfinite().all():
             found = "some of the playouts' returns are not finite. They go on past any time limit"
     except Unavailable as error:
@@ -107,7 +107,7 @@ def make_test_set(s: Setting) -> TestSet | str:
     return found
 
 
-def _rolled_out(s: Setting) -> TestSet:
+def _played_out(s: Setting) -> TestSet:
     problem, like = make_problem(s), torch.zeros((), dtype=getattr(torch, s.dtype))
     if s.algo.differential:
         raise Unavailable("differential values are no returns")

@@ -7,10 +7,13 @@ from torch import Tensor, nn
 class Averager(nn.Module):
     """State values as a weighted mean of values stored at anchors (Gordon 1995).
 
+    An anchor is a fixed point in feature space. Each has one weight, its value, which starts at
+    zero.
+
     Train it with `AveragerTD`: semi-gradient TD can still diverge on a kernel's weights.
 
     Args:
-        anchors: `[anchors, features]`.
+        anchors: the anchors' positions, `[anchors, features]`.
         bandwidth: the width of a Gaussian kernel, or 0 for the nearest neighbour.
     """
 
@@ -32,4 +35,5 @@ class Averager(nn.Module):
         return nearest / nearest.sum(-1, keepdim=True)
 
     def forward(self, obs: Tensor) -> Tensor:
+        """The values, `[B, 1]`."""
         return self.kernel(obs) @ self.weight[:, None]

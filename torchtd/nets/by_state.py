@@ -7,8 +7,15 @@ from torch import Tensor, nn
 
 
 class ByState(nn.Module):
-    """`network` on the rows of `features`, called with their numbers. It has the network's own
-    parameters, under the same names."""
+    """A wrapper that takes state numbers, `[B]`, in place of features.
+
+    It runs `network` once on all the states, and picks out the rows that were asked for. It shares
+    the network's parameters, under the same names.
+
+    Args:
+        network: the network to wrap.
+        features: each state's features, `[states, ...]`.
+    """
 
     def __init__(self, network: nn.Module, features: Tensor) -> None:
         super().__init__()
@@ -21,7 +28,10 @@ class ByState(nn.Module):
 
     @property
     def forward_with_hidden(self) -> Callable[[Tensor], tuple[Tensor, ...]]:
-        """A property, so that it is missing when the network lacks it."""
+        """The network's `forward_with_hidden`, as a function of state numbers.
+
+        It is a property so that `hasattr` is false when the network lacks that method.
+        """
         network, features = self._inner()
         both = network.forward_with_hidden
         return lambda states: tuple(x[states] for x in both(features))

@@ -23,11 +23,16 @@ class MLP(nn.Module):
     """A multilayer perceptron on flattened observations.
 
     Args:
+        obs_shape: the shape of one observation, or its length.
+        num_outputs: 1 for state values, or the number of actions.
         hidden: the widths of the hidden layers.
         activation: `relu`, `leaky_relu` or `tanh`.
         layer_norm: normalise each layer before its activation, with no learned scale.
-        sparsity: start with this share of each unit's weights, and all biases, at zero
-            (Elsayed, Vasan & Mahmood 2024).
+        sparsity: the share of each unit's weights that start at zero. If it is above 0, all biases
+            start at zero too (Elsayed, Vasan & Mahmood 2024).
+
+    Attributes:
+        hidden_size: the width of the last hidden layer, for building an `AuxHead`.
     """
 
     def __init__(
@@ -50,6 +55,7 @@ class MLP(nn.Module):
         _sparsify(self, sparsity)
 
     def forward(self, obs: Tensor) -> Tensor:
+        """The values, `[B, num_outputs]`."""
         return self.forward_with_hidden(obs)[0]
 
     def forward_with_hidden(self, obs: Tensor) -> tuple[Tensor, Tensor]:
@@ -65,8 +71,21 @@ class Conv(nn.Module):
     (Young & Tian 2019).
 
     Args:
-        channels_first: images are `[channels, height, width]`, or `[frames, height, width,
-            channels]`, as `FrameStackObservation` makes them.
+        obs_shape: the shape of one image.
+        num_outputs: 1 for state values, or the number of actions.
+        channels: the number of filters in the convolution.
+        kernel_size: the side of each square filter, in pixels. The stride is 1, with no padding.
+        hidden: the widths of the hidden layers after the convolution.
+        activation: `relu`, `leaky_relu` or `tanh`.
+        layer_norm: normalise the convolution and each hidden layer before its activation, with no
+            learned scale.
+        sparsity: the share of each filter's and each unit's weights that start at zero. If it is
+            above 0, all biases start at zero too (Elsayed, Vasan & Mahmood 2024).
+        channels_first: images are `[channels, height, width]`, or
+            `[frames, height, width, channels]`, as `FrameStackObservation` makes them.
+
+    Attributes:
+        hidden_size: the width of the last hidden layer, for building an `AuxHead`.
     """
 
     def __init__(
@@ -92,7 +111,8 @@ class Conv(nn.Module):
         height, width, depth = *image[:2], math.prod(image[2:])
         shape = [height - kernel_size + 1, width - kernel_size + 1, channels]
         self.kernel_size = kernel_size
-        # A linear map on patches: many runs then share one batched product.
+        # The convolution is written as a linear layer on image patches, so that a batch of runs
+        # needs only one batched matrix product.
         self.filters = nn.Sequential(
             nn.Linear(kernel_size**2 * depth, channels),
             *_nonlinearity(shape, activation, layer_norm),
@@ -102,9 +122,11 @@ class Conv(nn.Module):
         self.hidden_size = self.mlp.hidden_size
 
     def forward(self, obs: Tensor) -> Tensor:
+        """The values, `[B, num_outputs]`."""
         return self.forward_with_hidden(obs)[0]
 
     def forward_with_hidden(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        """The outputs, and the last hidden layer for an `AuxHead`."""
         obs = obs.movedim(1, -1) if self.channels_first else obs
         patches = obs.unfold(1, self.kernel_size, 1).unfold(2, self.kernel_size, 1).flatten(3)
         return self.mlp.forward_with_hidden(self.filters(patches))

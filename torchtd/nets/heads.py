@@ -7,12 +7,19 @@ from torch import Tensor, nn
 
 
 class Heads(nn.Module):
-    """`count` linear heads. Called as a network, it gives the values of the `acting` one, which
-    is the last.
+    """Several linear heads on one shared body, as `IteratedTD` needs.
+
+    Called as a network, it gives the values of the acting head alone. `each` gives those of all.
 
     Args:
-        body: has `forward_with_hidden`. With None, the heads are linear in the observations, have
-            no bias and start at zero.
+        body: a network with `forward_with_hidden`, whose last hidden layer feeds the heads. With
+            None, the heads are linear in the observations, have no bias and start at zero.
+        hidden_size: the width of that hidden layer, or the number of features if there is no body.
+        num_outputs: the outputs of each head: 1 for state values, or the number of actions.
+        count: the number of heads.
+
+    Attributes:
+        acting: a one-hot buffer, `[count]`, that marks the acting head. It starts on the last.
     """
 
     acting: Tensor
@@ -29,6 +36,7 @@ class Heads(nn.Module):
         self.register_buffer("acting", torch.eye(count)[-1], persistent=False)
 
     def forward(self, obs: Tensor) -> Tensor:
+        """The acting head's values, `[B, num_outputs]`."""
         return (self.acting[:, None] * self.each(obs)[0]).sum(1)
 
     def each(self, obs: Tensor) -> tuple[Tensor, Tensor]:
@@ -38,6 +46,9 @@ class Heads(nn.Module):
 
 
 def shifted(parameter: Tensor, count: int) -> Tensor:
-    """A parameter of `count` heads, after each takes the next one's values. The last stays."""
+    """The weight or bias of `count` heads, with each head's rows replaced by the next head's.
+
+    The last head keeps its own.
+    """
     rows = len(parameter) // count
     return torch.cat([parameter[rows:], parameter[-rows:]])

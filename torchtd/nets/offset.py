@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 
 def with_offset(network: nn.Module) -> nn.Module:
-    """`network`, now adding its new buffer `centering_offset` to its outputs.
+    """Give `network` a buffer `centering_offset` that is added to its outputs, and return it.
 
-    That is 0 in training. After reward centering it is R̄/(1 − γ), which the values were learned
-    without.
+    The offset is 0 in training. Reward centering learns values that are too low by R̄/(1 − γ), so
+    afterwards the offset is set to that amount.
     """
     network.register_buffer("centering_offset", torch.zeros(()))
     network.register_forward_hook(_add_offset)

@@ -84,9 +84,10 @@ def fitted_estimates(
     # the logged steps, so the two are not comparable if episodes were cut short.
     comparable = robust.low is not None and not sampling.cut_short
     exact = design.net == "tabular" and design.solves
-    if comparable and (not exact or _apart(fitted, robust)):
+    has_interval = fitted.low is not None
+    if has_interval and comparable and (not exact or _apart(fitted, robust)):
         fitted = _spanning(fitted, robust)
-    elif not exact:
+    elif has_interval and not exact:
         fitted = fitted.without_interval("nothing here measures the bias of the fit")
     return {"fitted": fitted, "doubly_robust": robust}
 

@@ -1,6 +1,8 @@
-"""What an optimizer remembers between steps, wherever it keeps that.
+"""Finds an optimizer's state, wherever the optimizer keeps it.
 
-Most keep it in `state`. Some count in their groups or attributes, or hold another optimizer.
+Most optimizers keep it in the attribute `state`. Some also keep counts in their parameter groups or
+in other attributes, or wrap another optimizer. Here a *holder* is any dictionary that may contain
+state, and an *entry* is one value in a holder.
 """
 
 from collections.abc import Iterator
@@ -13,7 +15,7 @@ from torch.utils import _pytree as pytree
 from torchtd.attributes import as_tensor
 
 type Place = tuple[str, str]
-"""An entry's key, and its holder: a weight's name, or a label for a group or for attributes."""
+"""Where an entry is: its key, and its holder's label, such as a weight's name or `group 0`."""
 
 _STRUCTURE = ("params", "defaults", "state", "param_groups", "capturable")
 
@@ -21,7 +23,7 @@ _STRUCTURE = ("params", "defaults", "state", "param_groups", "capturable")
 def holders(
     optimizer: torch.optim.Optimizer, weights: dict[str, Tensor], prefix: str = ""
 ) -> dict[str, dict[str, Any]]:
-    """The dictionaries in which it may keep anything, by label."""
+    """The dictionaries in which `optimizer`, or one that it wraps, may keep state, by label."""
     found = {prefix + name: optimizer.state[w] for name, w in weights.items()}
     found |= {f"{prefix}group {i}": group for i, group in enumerate(optimizer.param_groups)}
     found[f"{prefix}attributes"] = vars(optimizer)
@@ -53,6 +55,7 @@ def frozen(found: dict[Place, Any]) -> dict[Place, list[Tensor]]:
 
 
 def alike(ours: list[Tensor] | None, theirs: list[Tensor] | None) -> bool:
+    """Whether both lists exist, and their tensors are equal up to rounding."""
     if ours is None or theirs is None or len(ours) != len(theirs):
         return False
     return all(

@@ -15,11 +15,13 @@ class ObGD(torch.optim.Optimizer):
 
         Δw = αδz / max(1, ακ·max(|δ|, 1)·‖z‖₁)
 
-    The norm is over all the weights. The step is minus the gradient, so it also has whatever a rule
-    adds to δz. With several streams that is their mean, and the bound is the mean of theirs.
+    ‖z‖₁ is taken over all the weights. The direction of the step is minus the gradient, so it
+    includes whatever a rule adds to δz. With several streams, the gradient is their mean, and so is
+    the term max(|δ|, 1)·‖z‖₁.
 
     Args:
-        lr: α.
+        params: the parameters to train, or groups of them.
+        lr: α, the step size before any shortening.
         kappa: κ. Larger values are more cautious.
     """
 
@@ -32,7 +34,12 @@ class ObGD(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, *, td_error: Tensor, traces: Mapping[Tensor, Tensor]) -> None:  # type: ignore[override]
-        """Take δ, `[B]`, and each weight's z, `[B, *shape]`. `Online` has both."""
+        """Take one step.
+
+        Args:
+            td_error: δ, `[B]`, as `Online.td_error` gives it.
+            traces: each parameter's trace z, `[B, *shape]`, as `Online.traces` gives them.
+        """
         norm = torch.stack([z.abs().reshape(len(z), -1).sum(1) for z in traces.values()]).sum(0)
         first = self.param_groups[0]
         reach = first["lr"] * first["kappa"] * (td_error.abs().clamp(min=1) * norm).mean()

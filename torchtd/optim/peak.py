@@ -14,12 +14,14 @@ class PeakScaled(torch.optim.Optimizer):
 
         m ← max(βm, |g|),    Δw = −αg / (m + ε),    for each weight
 
-    So no weight moves by more than α in a step. For TD(λ), −g is δz.
+    g is the weight's gradient, and m is the recent peak of its size. So no weight moves by more
+    than α in a step. For TD(λ), −g is δz.
 
     Args:
-        lr: α.
-        decay: β.
-        eps: ε.
+        params: the parameters to train, or groups of them.
+        lr: α, the step size.
+        decay: β, the factor by which the peak shrinks at each step.
+        eps: ε, which keeps the divisor above zero.
     """
 
     def __init__(
@@ -35,6 +37,7 @@ class PeakScaled(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
+        """Update each weight's peak from its gradient, and take one step."""
         for group in self.param_groups:
             for w in (w for w in group["params"] if w.grad is not None):
                 earlier = self.state[w].get("peak", torch.zeros_like(w))

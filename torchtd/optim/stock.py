@@ -1,7 +1,8 @@
 """Any `torch.optim` optimizer as a pure function, with step sizes that may be tensors.
 
-Each step builds the optimizer on copies of the weights, gives it back what it remembered, and
-calls its own `step`. What it remembers is found by watching it take a few steps in a plain loop.
+Each step builds a new optimizer on copies of the weights, loads the previous step's state into it,
+and calls its own `step`. Which entries make up that state is found once, by watching the optimizer
+take a few steps in an ordinary training loop. The wrapped optimizer is called `stock` below.
 """
 
 import inspect
@@ -25,19 +26,24 @@ type Make = Callable[[list[dict[str, Any]], Scalar], torch.optim.Optimizer]
 """From parameter groups and the step size to a new optimizer."""
 
 EXTRAS = ("td_error", "traces")
-"""The keywords of `step` that an optimizer is given, if it has them."""
+"""The keywords that are passed to an optimizer's `step`, if it accepts them."""
 
 _WATCHED_STEPS, _WATCHED_LR = 3, 0.01
 _IDLE_LR = 0.02
-"""That of the step which shapes a first state. Being another, it shows if a state depends on it."""
+"""The step size of the zero-gradient step that makes an initial state.
+
+It differs from `_WATCHED_LR`, so that an initial state that depends on the step size is noticed.
+"""
 
 
 @dataclass(frozen=True)
 class Step:
-    """What one step is taken with, besides the optimizer's memory.
+    """The inputs of one optimizer step, other than the optimizer's state.
 
     Attributes:
-        sizes: a step size for each group.
+        weights: the weights before the step, by name.
+        gradients: each weight's gradient, under the same name.
+        sizes: a step size for each parameter group.
         td_error: δ, `[B]`.
         traces: z for each weight of the values, `[B, *shape]`.
     """
@@ -50,13 +56,23 @@ class Step:
 
 
 class PureOptimizer:
-    """Args:
+    """A `torch.optim` optimizer as a function from weights and state to their next values.
+
+    Args:
+        make: builds the optimizer to wrap.
         groups: the names of the weights in each parameter group.
         example: weights by name, of which only the shapes are read.
 
     Attributes:
-        extras: which of `EXTRAS` it needs.
-        sparse: whether a weight stays put while its gradient is zero, and moves by itself alone.
+        extras: which of `EXTRAS` the optimizer's `step` takes.
+        sparse: whether each weight stays put while its gradient is zero, and moves independently of
+            the other weights.
+        kept: the optimizer's entries that are carried from step to step, by place.
+        counters: the step counts of torch's own optimizers, by place. One count serves them all.
+        changes_gradients: whether the optimizer alters the gradients, and so must get copies.
+        reads_groups: whether it takes its step size from its parameter groups at each step.
+        begins_apart: whether its first step must be taken by a new optimizer, because starting from
+            `initial_state` would give a different result.
     """
 
     def __init__(self, make: Make, groups: list[list[str]], example: Tree) -> None:
@@ -71,8 +87,11 @@ class PureOptimizer:
             self._watch(make, weights)
 
     def initial_state(self, make: Make, weights: Tree) -> Tree:
-        """What it remembers after a step with no gradient. That has the right shapes, and for
-        most optimizers it is also a state from which the first step comes out right."""
+        """The state to start from, which is the optimizer's after one step with zero gradients.
+
+        That state has the right shapes, and for most optimizers the first real step from it comes
+        out right. For the others, see `begins_apart`.
+        """
         like = next(iter(weights.values()))
         state: Tree = {}
         if self.kept:
@@ -96,7 +115,10 @@ class PureOptimizer:
         return new.pop("weights"), new | ({"count": state["count"] + 1} if "count" in state else {})
 
     def _step(self, make: Make, step: Step, state: Tree | None) -> Tree:
-        """With no `state`, the step of a new optimizer."""
+        """Take one step from `state`, or as a new optimizer if that is None.
+
+        Returns the optimizer's next state, with the new weights under `weights`.
+        """
         moved = {name: w.clone() for name, w in step.weights.items()}
         stock = self._built(make, moved, step.sizes)
         holders, like = contents.holders(stock, moved), next(iter(moved.values()))
@@ -134,8 +156,12 @@ class PureOptimizer:
         return new
 
     def _built(self, make: Make, weights: Tree, sizes: Sequence[Scalar]) -> torch.optim.Optimizer:
-        """Constructors check their step size, which they cannot do to a batch of them. So they
-        get a stand-in, and the groups get the real ones, unless the optimizer ignores those."""
+        """Build the optimizer on `weights`, with one step size for each group.
+
+        Constructors validate their step size, which fails on a tensor that holds one for each run.
+        So the constructor gets 1.0, and the real sizes are then written into the groups. An
+        optimizer that ignores its groups' step sizes gets the first real one instead.
+        """
         groups = [{"params": [weights[name] for name in names]} for names in self.groups]
         stock = make(groups, 1.0 if self.reads_groups else number(sizes[0]))
         for group, size in zip(stock.param_groups, sizes, strict=True):
@@ -154,12 +180,17 @@ class PureOptimizer:
         stock.step(**{name: extras[name] for name in self.extras})
 
     def _step_of(self, weights: Tree, gradients: Tree, lr: float = _WATCHED_LR) -> Step:
+        """A made-up `Step` for probing the optimizer, with δ = 1 and z = −gradient."""
         one = next(iter(weights.values())).new_ones(1)
         traces = {name: -x[None] for name, x in gradients.items()}
         return Step(weights, gradients, [lr] * len(self.groups), one, traces)
 
     def _watch(self, make: Make, weights: Tree) -> None:
-        """Learn what it remembers, and make sure that our steps are those of a plain loop."""
+        """Find the optimizer's state by running it for a few steps in an ordinary loop.
+
+        Then pick the `reads_groups` and `begins_apart` with which `step` reproduces that loop, and
+        raise if none do.
+        """
         steps = [
             self._step_of(weights, {name: torch.randn_like(w) for name, w in weights.items()})
             for _ in range(_WATCHED_STEPS)
@@ -221,12 +252,19 @@ class PureOptimizer:
 
 
 def _branch(key: str) -> str:
-    """Where the state holds the optimizer's entries of this key. Two names there are ours."""
+    """The name under which our state holds the optimizer's entries of this key.
+
+    `count` and `weights` are names that we use ourselves, so those keys get a prefix.
+    """
     return f"its {key}" if key in ("count", "weights") else str(key)
 
 
 def _is_sparse(stock: torch.optim.Optimizer) -> bool:
-    """An optimizer says so with the attribute `sparse`. Torch's own cannot, so they are known."""
+    """Whether the optimizer is sparse, in the sense of `PureOptimizer.sparse`.
+
+    An optimizer's class declares this with the attribute `sparse`. Torch's own have no such
+    attribute, so SGD and Adagrad are recognised here.
+    """
     if type(stock) in (torch.optim.SGD, torch.optim.Adagrad):
         return not (stock.defaults.get("momentum") or stock.defaults["weight_decay"])
     return bool(vars(type(stock)).get("sparse"))

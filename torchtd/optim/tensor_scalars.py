@@ -13,11 +13,16 @@ from torchtd.functional import Scalar
 
 @contextmanager
 def tensor_scalars(optimizer: torch.optim.Optimizer) -> Iterator[None]:
-    """Inside, step sizes and counts stay tensors where the optimizer would read them."""
+    """Within the block, let the optimizer's step sizes and counts be tensors.
+
+    Operations that need a Python number, such as `item()` or `add_(x, alpha=lr)`, are replaced by
+    equivalents that work on tensors.
+    """
     radam = vars(import_module("torch.optim.radam"))
     devices = radam["_get_capturable_supported_devices"]
     if isinstance(optimizer, torch.optim.RAdam):
-        # It branches on its count, but has a form without that, which it offers only on GPUs.
+        # RAdam branches on the value of its step count. Its `capturable` form has no such branch,
+        # but torch allows that form only on GPUs, so the list of devices is widened here.
         for group in optimizer.param_groups:
             group["capturable"] = True
         radam["_get_capturable_supported_devices"] = lambda: ["cpu", "cuda", "meta"]
@@ -34,7 +39,7 @@ class _Rewriting(torch.overrides.TorchFunctionMode):
 
 
 def _scaled(scalar: Scalar | None, x: Tensor, onto: Tensor) -> Tensor:
-    """`scalar` × `x`, in the precision of the sum that it joins."""
+    """`scalar` × `x`, in the precision that adding it to `onto` would have."""
     if scalar is None:
         return x
     x = x.to(torch.result_type(x, onto)) if isinstance(x, Tensor) else onto.new_tensor(x)
@@ -42,7 +47,7 @@ def _scaled(scalar: Scalar | None, x: Tensor, onto: Tensor) -> Tensor:
 
 
 def _divided(x: Tensor, divisor: Any, **options: Any) -> Tensor:
-    """Division is slow, so one that all of a weight's entries share is done once."""
+    """`x / divisor`. Division is slow, so float32 is multiplied by a scalar divisor's inverse."""
     shared = isinstance(divisor, Tensor) and x.dim() > divisor.dim() == 0
     if shared and x.dtype == torch.float32 and not options:
         return x * (1 / divisor).to(x.dtype)

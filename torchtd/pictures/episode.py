@@ -80,7 +80,10 @@ def _in_gymnasium(agent: Agent, seed: int) -> Steps:
         env = agent.environment(render_mode="rgb_array")
     except Exception as error:  # An environment may raise anything.
         raise InputError(f"The environment cannot draw itself: {headline(error)}") from error
+    from torchtd.envs.gym_spaces import mask_reader  # Importing Gymnasium takes a while.
+
     with closing(env):
+        mask_of = mask_reader(env)
         (obs, info), reward, ended = env.reset(seed=seed), 0.0, False
         while True:
             try:
@@ -91,7 +94,7 @@ def _in_gymnasium(agent: Agent, seed: int) -> Steps:
                 ) from error
             if ended:
                 return
-            action = agent.act(obs, info.get("action_mask") if agent.masks else None)
+            action = agent.act(obs, mask_of(obs, info) if agent.masks else None)
             obs, reward, *ends, info = env.step(action)
             ended = any(ends)
 

@@ -42,9 +42,10 @@ def as_function(wrapper: str) -> str | None:
         r"(?m)^.*this->kernels_.*$",
     ):
         wrapper = re.sub(unused, "", wrapper)
-    wrapper = wrapper.replace(
-        "_result_scalar) break;", "_result_scalar || (stream && !((bool (*)())stream)())) break;"
-    )
+    before, loop_ends, after = wrapper.partition("_result_scalar) break;")
+    if not loop_ends:
+        return None
+    wrapper = f"{before}_result_scalar || (stream && !((bool (*)())stream)())) break;{after}"
     wrapper = wrapper.replace("AOTInductorModel::run_impl(", "run_impl(")
     wrapper = wrapper.replace("aoti_runtime/model_container.h", "aoti_runtime/model.h")
     return wrapper.replace("this->device_idx_", "-1") + (
