@@ -159,6 +159,7 @@ def test_every_key_has_a_meaning():
     assert [(x.name, key) for x in ours for key in x.keys if not x.meaning(key)] == []
 
 
+@pytest.mark.filterwarnings("ignore::sphinx.deprecation.RemovedInSphinx11Warning")
 def test_the_site_builds_with_its_references_and_equations(tmp_path):
     from sphinx.cmd.build import build_main
 

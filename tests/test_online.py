@@ -319,3 +319,14 @@ def test_psi_runs_through_the_papers_three_points():
 def test_senseless_combinations_are_refused(attempt, message):
     with pytest.raises((TypeError, ValueError), match=message):
         attempt(linear(np.ones(D)), linear(np.ones(D)))
+
+
+def test_lstd_never_reads_a_terminal_observation():
+    lstd, one = LSTD(1), torch.ones(1)
+    lstd(Transition(one[None], 3 * one, 0 * one, torch.full((1, 1), torch.nan)))
+    assert lstd.solve().tolist() == [3]
+
+
+def test_centering_refuses_a_gamma_of_one():
+    with pytest.raises(ValueError, match="gamma below 1"):
+        AverageReward(0.1, gamma=1.0)

@@ -111,8 +111,8 @@ class Transition(NamedTuple):
     def without_terminal_states(self) -> "Transition":
         """Return a batch in which S and A replace S′ and A′ wherever an episode terminated.
 
-        A terminal S′ may hold anything, even NaN. Its value is multiplied by a discount of 0, but 0
-        × NaN is still NaN, so it has to be replaced by something valid.
+        A terminal S′ may hold anything, even NaN. Its value is multiplied by a discount of 0, but
+        0 × NaN is still NaN, so it has to be replaced by something valid.
         """
         second = self.second and self.second._replace(**_stand_ins(self.second, self))
         return self._replace(**_stand_ins(self, self), second=second)

@@ -32,6 +32,8 @@ class AverageReward:
 
     def __post_init__(self) -> None:
         require_range("lr", self.lr, 0)
+        if self.gamma is not None and not 0 <= self.gamma < 1:
+            raise ValueError(f"centering needs a gamma below 1, but it is {self.gamma}")
 
     def centered(self, average: Tensor, batch: Transition) -> Transition:
         """Return `batch` with `average`, which is R̄, subtracted from its rewards.

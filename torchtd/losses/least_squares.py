@@ -46,7 +46,7 @@ class LSTD(nn.Module):
                 f"obs has shape {list(batch.obs.shape)}, but this LSTD follows "
                 f"{list(state['z'].shape)}: one row per stream, one column per feature"
             )
-        self.state = self.advance(state, batch)
+        self.state = self.advance(state, batch.without_terminal_states())
 
     def solve(self, state: Tree | None = None) -> Tensor:
         """The weights A⁺b, `[..., d]`, from `state` or else from the steps seen so far.

@@ -33,6 +33,7 @@ class PeakScaled(torch.optim.Optimizer):
     ) -> None:
         require_range("lr", lr, 0)
         require_range("decay", decay, 0, 1)
+        require_range("eps", eps, torch.finfo(torch.float32).tiny)
         super().__init__(params, {"lr": lr, "decay": decay, "eps": eps})
 
     @torch.no_grad()
