@@ -10,3 +10,4 @@ target_every: auto
 replay: auto
 batch_size: auto
 learning_starts: auto
+normalize: auto

@@ -9,3 +9,4 @@ rule: tdc
 replay: auto
 batch_size: auto
 learning_starts: auto
+normalize: auto

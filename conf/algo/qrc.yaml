@@ -9,3 +9,4 @@ rule: tdrc
 replay: auto
 batch_size: auto
 learning_starts: auto
+normalize: auto

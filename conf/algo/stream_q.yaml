@@ -1,7 +1,7 @@
-# Stream Q(λ): Watkins's traces, with an optimizer that bounds each step
+# Stream Q(λ): Watkins's traces, with an optimizer that bounds each weight's step
 defaults:
   - override /net@_global_.net: mlp
-  - override /optim@_global_.optim: obgd
+  - override /optim@_global_.optim: peak
   - _self_
 name: stream_q
 target: greedy

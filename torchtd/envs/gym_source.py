@@ -16,6 +16,31 @@ from torchtd.keys import Defaults
 
 _PILOT_STEPS, _PILOT_EPISODES, _PILOT = 5000, 50, 3
 
+# Nothing is known of an environment's units or of how sparse its rewards are. So these normalise,
+# explore for longer, and let the step size fall. docs/results.md tells how they were chosen.
+_STEPS, _MLP = 200_000, {"control": True, "net": "mlp"}
+_FALLING = {"optim.decay_steps": _STEPS, "optim.decay_to": 0.02}
+_ADAM = {"optim": ["adam", "adamw", "radam"]}
+_DEEP_CONTROL: Defaults = (
+    {"when": _MLP, "set": {"steps": _STEPS, "algo.explore_steps": 40_000, "algo.normalize": True}},
+    {"when": _MLP | _ADAM | {"replayed": True}, "set": _FALLING | {"optim.lr": 0.001}},
+    {"when": _MLP | _ADAM | {"rollouts": True}, "set": _FALLING | {"optim.lr": 0.001}},
+    {
+        "when": _MLP | {"rollouts": True},
+        "set": {
+            "num_envs": 8,
+            "algo.rollout": 32,
+            "algo.minibatches": 4,
+            "algo.epsilon": 0.05,
+            "algo.explore_steps": 100_000,
+        },
+    },
+    {
+        "when": _MLP | {"algo.rule": "streaming_tdrc", "optim": "sgd"},
+        "set": _FALLING | {"optim.lr": 0.003},
+    },
+)
+
 
 class GymSource:
     """Makes the environment once to look at it, since that may be slow.
@@ -33,7 +58,7 @@ class GymSource:
     """
 
     gamma = 0.99
-    defaults: Defaults = ()
+    defaults = _DEEP_CONTROL
 
     def __init__(
         self, id: str | None = None, kwargs: dict[str, Any] | None = None, action_mask: bool = True
