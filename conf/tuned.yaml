@@ -132,6 +132,8 @@
   set: {net.activation: leaky_relu, net.layer_norm: true, net.sparsity: 0.9}
 - when: {algo.name: stream_q, deep: true, finite: false}
   set: {algo.normalize: true}
+- when: {algo.name: stream_q, net: mlp, optim: peak}
+  set: {optim.lr: 0.001}
 - when: {algo.name: stream_q, net: conv}
   set: {steps: 5000000, algo.epsilon: 0.01, algo.explore_steps: 1000000}
 

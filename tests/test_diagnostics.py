@@ -173,6 +173,12 @@ def test_a_divergence_is_dated_and_names_what_grew_first():
     )
 
 
+def test_a_slow_divergence_names_what_had_grown_most():
+    curves = {"rmsve": np.array([1, 3, 9]), "weight_norm": np.array([1, 2, 4])}
+    found = course(np.arange(3), curves | {"td_error": np.array([np.nan, 1, 7])}, {"rmsve": 5})
+    assert sentence({"seed": 0} | found, "steps").endswith("td_error had grown most, 7.0-fold.")
+
+
 def test_the_command_tells_of_a_divergence(train, capsys):
     run = train("algo=td env=baird steps=150 optim.lr=[0,0.1] seed=3 num_seeds=2 chunk_runs=1")
     sound, diverged = run.summary["settings"]

@@ -31,6 +31,8 @@ from torchtd.store.statistics import has_value, is_single_weight
 _MOST_EVENTS, _MOST_POINTS, _FEWEST_POINTS = 4000, 1000, 10
 _LONGEST_NAME = 200
 _OF_THE_JOB = ("seed", "num_seeds", "num_envs", "steps", "episodes", "updates", "dtype")
+_TRAINING = "training/"
+"""The diagnostics' group. TensorBoard sorts groups by name, so the returns and errors come first."""
 _EVENTS = "events.out.tfevents.{}.torchtd"
 
 
@@ -95,7 +97,7 @@ class Board:
                 own = [
                     Summary.Value(tag=tag, simple_value=x)
                     for tag, x in figures.items()
-                    if not (math.isnan(x) and tag.partition("/")[0] in DIAGNOSTICS)
+                    if not (math.isnan(x) and tag.startswith(_TRAINING))
                 ]
                 if extra := self.extras.get(indices[j]):
                     own += _extras(extra["quantiles"][rank].tolist(), extra["rate"])
@@ -113,6 +115,8 @@ class Board:
         mean = total / count
         if is_single_weight(name):
             return {f"weights/{name}": mean.tolist()}
+        if name in DIAGNOSTICS:
+            return {_TRAINING + name: mean.tolist()}
         stderr = np.sqrt((squares / count - mean**2).clip(0) / (count - 1))
         band = {"low": mean - stderr, "high": mean + stderr} if len(self.seeds) > 1 else {}
         return {f"{name}/{part}": x.tolist() for part, x in ({"mean": mean} | band).items()}
@@ -128,7 +132,7 @@ def _remove_earlier_events(folder: Path) -> None:
 
 def _extras(quantiles: list[list[float]], rate: float) -> list[Any]:
     """The speed, and histograms in which each bucket holds an equal share."""
-    found = [Summary.Value(tag="steps_per_second", simple_value=rate)]
+    found = [Summary.Value(tag=f"{_TRAINING}steps_per_second", simple_value=rate)]
     for name, edges in zip(("weights", "values"), quantiles, strict=True):
         if np.isfinite(edges).all():
             counts = [0, *[1 / (len(edges) - 1)] * (len(edges) - 1)]
@@ -147,19 +151,26 @@ def _power_sums(name: str, values: Array) -> Array:
 
 
 def _opening(setting: Setting, keys: Collection[str], tags: list[str]) -> list[Any]:
-    """The file's version, the hyperparameters, and charts of each mean with its band."""
+    """The file's version, the hyperparameters, and the Custom Scalars tab's charts."""
     values = {
         key: x if isinstance(x, bool | int | float) else str(x)
         for key, x in (setting.config | setting.varying).items()
         if x is not None and key in keys and (key.partition(".")[0] in GROUPS or key in _OF_THE_JOB)
     }
     charts = []
-    for name in (tag.removesuffix("/low") for tag in tags if tag.endswith("/low")):
+    for name in (tag.removesuffix("/mean") for tag in tags if tag.endswith("/mean")):
         band = {"value": f"{name}/mean", "lower": f"{name}/low", "upper": f"{name}/high"}
-        charts.append({"title": f"{name} ± standard error", "margin": {"series": [band]}})
+        banded = {"title": f"{name} ± standard error", "margin": {"series": [band]}}
+        charts.append(banded if band["lower"] in tags else _chart(name, band["value"]))
     if any(tag.startswith("weights/") for tag in tags):
-        charts.append({"title": "weights", "multiline": {"tag": ["weights/.*"]}})
-    layout = layout_pb2.Layout(category=[{"title": "over seeds", "chart": charts}])
+        charts.append(_chart("weights", "weights/.*"))
+    training = [
+        _chart(tag.removeprefix(_TRAINING), tag) for tag in tags if tag.startswith(_TRAINING)
+    ]
+    categories = {"metrics": charts, "training": training}
+    layout = layout_pb2.Layout(
+        category=[{"title": title, "chart": own} for title, own in categories.items() if own]
+    )
     charted = Summary.Value(
         tag=layout_metadata.CONFIG_SUMMARY_TAG,
         metadata=layout_metadata.create_summary_metadata(),
@@ -170,6 +181,11 @@ def _opening(setting: Setting, keys: Collection[str], tags: list[str]) -> list[A
         _event(hparams.hparams_pb(values)),
         _event(Summary(value=[charted])),
     ]
+
+
+def _chart(title: str, tags: str) -> dict[str, Any]:
+    """A chart with a line for each tag that matches the regular expression `tags`."""
+    return {"title": title, "multiline": {"tag": [f"^{tags}$"]}}
 
 
 def _event(summary: Any, step: int = 0) -> Any:

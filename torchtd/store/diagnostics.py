@@ -9,6 +9,7 @@ from torchtd.arrays import Array
 
 GROWTH = 10
 """A measure has grown once it is this many times its first size."""
+_SOME_GROWTH = 2
 
 
 class Diagnostic(NamedTuple):
@@ -58,16 +59,21 @@ def course(
             if name in curves
         ]
         last = int(np.any(past, 0).argmax()) if np.any(past) else len(points) - 1
-        grown = []
+        grown, growth = [], {}
         for name, curve in curves.items():
             if name == "weight_norm" or (name in DIAGNOSTICS and DIAGNOSTICS[name].may_explode):
                 sizes = curve[(curve > 0) & np.isfinite(curve)]
                 factors = curve[: last + 1] / (sizes[0] if len(sizes) else np.nan)
+                growth[name] = float(factors[np.isfinite(factors)].max(initial=0))
                 if (factors >= GROWTH).any():
                     first = int((factors >= GROWTH).argmax())
                     grown.append((first, -factors[first], name))
     order = [{"metric": name, "by": int(points[i])} for i, _, name in sorted(grown)]
-    return {"after": int(points[max(last - 1, 0)]), "by": int(points[last]), "grew": order}
+    found = {"after": int(points[max(last - 1, 0)]), "by": int(points[last]), "grew": order}
+    if not order and max(growth.values(), default=0) > _SOME_GROWTH:
+        most = max(growth, key=growth.__getitem__)
+        return found | {"grew_most": {"metric": most, "factor": growth[most]}}
+    return found
 
 
 def sentence(divergence: Mapping[str, Any], unit: str) -> str:
@@ -75,6 +81,8 @@ def sentence(divergence: Mapping[str, Any], unit: str) -> str:
     when = "Seed {seed} diverged between {unit} {after:,} and {by:,}.".format(
         **divergence, unit=unit
     )
+    if most := divergence.get("grew_most"):
+        return f"{when} By then {most['metric']} had grown most, {most['factor']:.1f}-fold."
     if not divergence["grew"]:
         return f"{when} Nothing was seen to grow before that. Try a smaller diagnostics.every."
     first, *rest = (f"{x['metric']} (by {x['by']:,})" for x in divergence["grew"])
