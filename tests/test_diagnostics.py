@@ -1,7 +1,9 @@
 """The diagnostics, the account of a divergence, the progress shown and the pictures."""
 
 import io
+import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -54,6 +56,25 @@ def test_an_expected_update_has_exact_diagnostics(train):
     }
     assert run.metrics.keys() & DIAGNOSTICS.keys() == expected.keys()
     assert finals(run, *expected) == pytest.approx([*expected.values()])
+
+
+def test_the_gradients_norm_has_the_emphasis_in_it(train):
+    run = train("algo=etd env=baird updates=expected steps=1 optim.lr=1e-7")
+    moved = np.linalg.norm([np.diff(run.metrics[f"w{i}"][0, 0]) for i in range(1, 9)])
+    assert run.final("grad_norm").item() == pytest.approx(moved / 1e-7, rel=1e-3)
+
+    # Emphasis is 1 at the first step, and in a single state it then nears 1 / (1 − γ).
+    words = f"{STILL} env.gamma=0.5 steps=320 eval_every=160 diagnostics.every=160 optim.lr=0"
+    td, etd = (train(f"algo={algo} {words}") for algo in ("td", "etd"))
+    assert etd.final("grad_norm") == pytest.approx(2 * td.final("grad_norm"))
+    assert td.final("grad_norm") > 0
+
+
+def test_the_docs_explain_each_tag_once():
+    page = (Path(__file__).parents[1] / "docs/diagnostics.md").read_text()
+    table = page.partition("## What each tag means")[2].partition("Three more")[0]
+    cells = " ".join(re.findall(r"(?m)^\| (`.*?) \|", table))
+    assert sorted(re.findall(r"`(\w+)`", cells)) == sorted(DIAGNOSTICS)
 
 
 class Still(Task):
@@ -135,8 +156,8 @@ def test_an_extended_run_has_the_same_diagnostics_and_histograms(train):
     events = board(parts)
     for series in (
         events.Histograms("histograms/values"),
-        events.Scalars("steps_per_second"),
-        events.Scalars("td_error/mean"),
+        events.Scalars("training/steps_per_second"),
+        events.Scalars("training/td_error"),
     ):
         assert [x.step for x in series] == [20, 40, 60]
     last = events.Histograms("histograms/weights")[-1].histogram_value
@@ -171,6 +192,11 @@ def test_a_divergence_is_dated_and_names_what_grew_first():
         "Seed 7 diverged between steps 300 and 400. The first to grow 10-fold was "
         "trace_norm (by 200), then weight_norm (by 300)."
     )
+
+
+def test_weights_that_overflow_between_two_points_have_grown():
+    found = course(np.arange(2), {"weight_norm": np.array([1, np.nan])}, {"weight_norm": 1e6})
+    assert found["grew"] == [{"metric": "weight_norm", "by": 1}]
 
 
 def test_a_slow_divergence_names_what_had_grown_most():

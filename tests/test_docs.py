@@ -37,7 +37,7 @@ def shrunk(words):
     config = resolve(
         compose_training([x.partition(",")[0] if "[" not in x else x for x in words if "=" in x])
     )
-    small = {"engine": "eager", "diagnostics.every": 0, "eval.playout_seconds": 0}
+    small = {"engine": "eager", "eval.playout_seconds": 0}
     small |= {"episodes": 1, "env.time_limit": 3} if config["episodes"] else {"steps": 2}
     small |= {"num_seeds": min(config["num_seeds"], 2), "eval.max_steps": 2}
     if config["algo.rollout"]:
@@ -113,7 +113,7 @@ def empty_folder(tmp_path, monkeypatch):
 def test_a_pages_commands_and_code_run(page, empty_folder, monkeypatch):
     def briefly(**arguments):
         if arguments.get("steps", 1000) >= 1000:
-            arguments |= {"steps": 4, "num_seeds": 2, "diagnostics": {"every": 0}}
+            arguments |= {"steps": 4, "num_seeds": 2}
         return api.run(**arguments)
 
     def in_this_process(jobs, out):
@@ -130,10 +130,13 @@ def test_the_tutorial_shows_what_it_says(empty_folder):
     found = run_page(ROOT / "docs/tutorial.md")
     assert found["td"].diverged.all() and not found["update"].stable
     assert 1.5 < found["tdc"]["rmsve"][..., -1].mean() < 2.5
-    assert 0 < found["deep"].diverged.sum() < 20
+    assert 0 < found["deep"].diverged.sum() < 20 and not found["own"].diverged.any()
     assert found["mixed"].diverged.any(1)[[0, -1]].tolist() == [True, False]
     best = {row[1]: row[2] for row in found["report"].tables()[0][1:]}
     assert [name for name, setting in best.items() if setting.startswith("none")] == ["TD"]
+    assert [row[-1] for row in found["report"].tables()[1][1:]] == [None, None, "Residual"]
+    assert "grid's edge" in str(found["report"])
+    assert found["deep"].summary["settings"][0]["divergence"]["grew"]
 
 
 def test_the_notebook_is_the_tutorial():

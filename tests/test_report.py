@@ -238,5 +238,24 @@ def test_a_report_from_python_is_the_commands_and_reruns_a_local_class(multirun,
         optim={"lr": [0.01, 0.02]},
         out=tmp_path / "own",
     )
-    fresh = torchtd.results(run.path).report(tmp_path / "fresh", rerun=True)
+    fresh = torchtd.results(run).report(tmp_path / "fresh", rerun=True)
     assert "1 fresh" in str(fresh) and "flatters" not in str(fresh)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"rename": "td -> TD"}, "must be a dictionary"),
+        ({"metric": ["rmsve"]}, "metric must be a name"),
+        ({"scale": {"baird": 3}}, "list of 2 numbers"),
+        ({"scale": {"baird": (0, 3)}}, "must be the better one"),
+        ({"rerun": "false"}, "true or false"),
+    ],
+)
+def test_a_faulty_keyword_of_a_report_is_named_before_any_writing(
+    train, tmp_path, keywords, message
+):
+    results = torchtd.results(train("algo=td steps=1").path)
+    with pytest.raises(InputError, match=message):
+        results.report(tmp_path / "report", **keywords)
+    assert not (tmp_path / "report").exists()

@@ -11,7 +11,6 @@ from torchtd.tables import FORMATS
 
 
 def job(folders: list[str], config: dict[str, Any]) -> None:
-    from torchtd.keys import flag, names
     from torchtd.studies.report import make_report
     from torchtd.studies.stored import results
 
@@ -22,10 +21,10 @@ def job(folders: list[str], config: dict[str, Any]) -> None:
         out=config["out"],
         metric=config["metric"],
         score=config["score"],
-        by=names("by", config["by"]) or (),
+        by=config["by"],
         rename=_pairs("rename", config["rename"]),
         scale={name: _ends(name, x) for name, x in _pairs("scale", config["scale"]).items()},
-        rerun=flag("rerun", config["rerun"]),
+        rerun=config["rerun"],
     )
     shown = report.tables()[:1] if form == "csv" else report.tables()
     print("\n\n".join(map(FORMATS[form], shown)))

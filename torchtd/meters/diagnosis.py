@@ -87,13 +87,13 @@ def _of_one_run(
     if batch.behavior_prob is not None and assembly.problem.control:
         found["action_prob"] = mean(batch.behavior_prob)
     if "trace_norm" in samples:
-        found["trace_norm"] = (samples["trace_norm"] * samples["moved"]).sum() / samples[
-            "moved"
-        ].sum()
+        moved = samples["moved"]
+        found["trace_norm"] = (samples["trace_norm"] * moved).sum() / moved.sum()
 
     # The rule sees rewards as training gives them to it. The results are in the task's own units.
     scale, loss, tensors = units.get("scale", 1), online.loss, weights | context["fixed"]
-    batch = batch._replace(reward=batch.reward / scale, weight=share * len(share))
+    weight = times(batch.weight / samples["moved"].to(share.dtype).mean(), emphasis)
+    batch = batch._replace(reward=batch.reward / scale, weight=weight)
     if online.average_reward:
         batch = online.average_reward.centered(units["average"], batch)
     with _watching(loss.value) as layers:

@@ -32,7 +32,7 @@ _MOST_EVENTS, _MOST_POINTS, _FEWEST_POINTS = 4000, 1000, 10
 _LONGEST_NAME = 200
 _OF_THE_JOB = ("seed", "num_seeds", "num_envs", "steps", "episodes", "updates", "dtype")
 _TRAINING = "training/"
-"""The diagnostics' group. TensorBoard sorts groups by name, so the returns and errors come first."""
+"""The diagnostics' group. TensorBoard sorts groups by name, so returns and errors come first."""
 _EVENTS = "events.out.tfevents.{}.torchtd"
 
 

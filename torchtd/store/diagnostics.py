@@ -17,7 +17,8 @@ class Diagnostic(NamedTuple):
 
     Attributes:
         label: its name in a figure.
-        may_explode: whether its growth can be a cause or a sign of divergence.
+        may_explode: whether its growth can be a cause or a sign of divergence. The gradient's
+            norm is not counted, as it can vary tenfold from one sample to the next.
     """
 
     label: str
@@ -27,7 +28,7 @@ class Diagnostic(NamedTuple):
 DIAGNOSTICS = {
     "td_error": Diagnostic("mean |δ|", True),
     "mean_value": Diagnostic("mean value"),
-    "grad_norm": Diagnostic("gradient's norm", True),
+    "grad_norm": Diagnostic("gradient's norm"),
     "aux_value": Diagnostic("mean |h|"),
     "correction_ratio": Diagnostic("correction over TD term"),
     "rho_mean": Diagnostic("mean ρ"),
@@ -62,6 +63,8 @@ def course(
         grown, growth = [], {}
         for name, curve in curves.items():
             if name == "weight_norm" or (name in DIAGNOSTICS and DIAGNOSTICS[name].may_explode):
+                if name == "weight_norm":  # Here NaN means an overflow, and not a missing value.
+                    curve = np.where(np.isnan(curve), np.inf, curve)
                 sizes = curve[(curve > 0) & np.isfinite(curve)]
                 factors = curve[: last + 1] / (sizes[0] if len(sizes) else np.nan)
                 growth[name] = float(factors[np.isfinite(factors)].max(initial=0))
@@ -84,7 +87,7 @@ def sentence(divergence: Mapping[str, Any], unit: str) -> str:
     if most := divergence.get("grew_most"):
         return f"{when} By then {most['metric']} had grown most, {most['factor']:.1f}-fold."
     if not divergence["grew"]:
-        return f"{when} Nothing was seen to grow before that. Try a smaller diagnostics.every."
+        return when
     first, *rest = (f"{x['metric']} (by {x['by']:,})" for x in divergence["grew"])
     later = f", then {', '.join(rest)}" if rest else ""
     return f"{when} The first to grow {GROWTH}-fold was {first}{later}."

@@ -98,9 +98,14 @@ def table(summary: dict[str, Any]) -> str:
 
 def divergences(summary: dict[str, Any]) -> list[str]:
     """A line on how a run diverged, for each of the first few settings in which one did."""
-    told = [entry for entry in summary["settings"] if "divergence" in entry][:_MOST_TOLD]
-    lines = ((label(x["params"]), sentence(x["divergence"], summary["unit"])) for x in told)
-    return [f"{setting}: {line}" if setting else line for setting, line in lines]
+    told = [entry for entry in summary["settings"] if "divergence" in entry]
+    lines = []
+    for entry in told[:_MOST_TOLD]:
+        setting, line = label(entry["params"]), sentence(entry["divergence"], summary["unit"])
+        lines.append(f"{setting}: {line}" if setting else line)
+    if more := sum(bool(entry["diverged"]) for entry in summary["settings"]) - len(lines):
+        lines.append(f"Settings with a diverged run: {more:,} more, in summary.json.")
+    return lines
 
 
 def initial_figures(initial: dict[str, Array]) -> dict[str, dict[str, float | None]]:

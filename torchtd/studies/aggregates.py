@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from torchtd.arrays import Array
-from torchtd.errors import InputError
 from torchtd.studies.comparison import Comparison
 
 _RESAMPLES, _MOST_NUMBERS = 2000, 10**7
@@ -97,10 +96,6 @@ def aggregates(comparisons: list[Comparison], own_scales: Mapping[str, Scale]) -
         low, high, _ = scales[c.problem]
         if c.sign * (low - high) > 0:
             groups.setdefault(c.metric, []).append(c)
-        elif c.problem in own_scales:
-            raise InputError(
-                f"In the scale of {c.problem}, the second {c.metric} must be the better one."
-            )
     found = (Aggregate(own, scales) for own in groups.values() if len(own) > 1)
     return [each for each in found if each.methods]
 

@@ -186,6 +186,8 @@ class Comparison:
         result, index = best.sources[0]
         if result.summary["settings"][index].get("theory", {}).get("stable") is False:
             found.append("it is forecast unstable")
+        if method in self.fresh and self.fresh[method].diverged and not best.diverged:
+            found.append("it diverged on a fresh seed, so it is too close to unstable to rely on")
         return found
 
     def differences(self) -> Iterator[Difference]:

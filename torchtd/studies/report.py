@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from torchtd import tables
 from torchtd.errors import InputError, unknown
+from torchtd.keys import ANY_NUMBER, Numbers, flag, names, text
 from torchtd.store.files import out_folder
 from torchtd.studies import grouping, plots, reporting, tabulation
 from torchtd.studies.aggregates import Aggregate, Scale, aggregates
@@ -16,7 +17,7 @@ from torchtd.studies.stored import Result
 
 _BIASED = (
     "Note: these scores come from the seeds that chose the settings, which flatters them. "
-    "rerun=true scores the best settings on fresh seeds."
+    "The rerun option scores the best settings on fresh seeds."
 )
 
 
@@ -77,7 +78,7 @@ def make_report(
     out: str | Path | None,
     metric: str | None,
     score: str,
-    by: Sequence[str],
+    by: object,
     rename: Mapping[str, str],
     scale: Mapping[str, Sequence[float]],
     rerun: bool,
@@ -87,13 +88,23 @@ def make_report(
 
     The keywords are those of `Results.report`. `launch` trains the reruns.
     """
-    problems = grouping.renamed(grouping.problems(results, by), rename)
+    flag("rerun", rerun)
+    if metric is not None:
+        text("metric", metric)
+    for key, mapping in {"rename": rename, "scale": scale}.items():
+        if not isinstance(mapping, Mapping):
+            raise InputError(f"{key} must be a dictionary, by name, but is {mapping!r}.")
+    problems = grouping.renamed(grouping.problems(results, names("by", by) or ()), rename)
     if strangers := [name for name in scale if name not in problems]:
         raise unknown("problem in scale:", strangers[0], problems)
-    scales = {name: Scale(low, high) for name, (low, high) in scale.items()}
+    scales = {name: _scale(name, ends) for name, ends in scale.items()}
     comparisons = [Comparison(*each, metric, score) for each in problems.items()]
-    for comparison in comparisons:
-        _ = comparison.chosen  # This reads the scores, so a bad metric fails before any writing.
+    for c in comparisons:
+        _ = c.chosen  # This reads the scores, so a bad metric fails before any writing.
+        if (own := scales.get(c.problem)) and c.sign and not c.sign * (own.low - own.high) > 0:
+            raise InputError(
+                f"In the scale of {c.problem}, the second {c.metric} must be the better one."
+            )
     folder = out_folder(out, "report")
     reporting.claim(folder, "report")
     if rerun:
@@ -101,3 +112,8 @@ def make_report(
     across = aggregates(comparisons, scales)
     reporting.write_report(comparisons, across, folder)
     return Report(folder, comparisons, across)
+
+
+def _scale(problem: str, ends: object) -> Scale:
+    listed = list(ends) if isinstance(ends, tuple) else ends
+    return Scale(*Numbers(ANY_NUMBER, length=2)(f"The scale of {problem}", listed))

@@ -200,7 +200,7 @@ class Results(list[Result]):
             out=out,
             metric=metric,
             score=score,
-            by=[by] if isinstance(by, str) else by,
+            by=list(by) if isinstance(by, tuple) else by,
             rename=rename or {},
             scale=scale or {},
             rerun=rerun,
@@ -248,13 +248,16 @@ def _train_here(jobs: dict[str, Config], out: Path) -> None:
             train(job, quiet=True)
 
 
-def results(*folders: str | Path) -> Results:
-    """Load run folders, or folders of them such as a multirun's.
+def results(*folders: str | Path | Result) -> Results:
+    """Load run folders, or folders of them such as a multirun's. A `Result` stands for its folder.
 
     A run folder that is unfinished or unreadable is left out, with a warning.
     """
     found: dict[Path, Result] = {}
-    for top in (expanded(folder) for folder in folders):
+    for folder in folders:
+        if not isinstance(folder, str | os.PathLike | Result):
+            raise InputError(f"Give each folder as an argument of its own, and not {folder!r}.")
+        top = folder.path if isinstance(folder, Result) else expanded(folder)
         if not top.is_dir():
             raise InputError(f"{top} is not a folder.")
         own = {}
