@@ -167,6 +167,19 @@ def evaluation():
     print(f"Greedy evaluation: {1 - played / unplayed:.0%} of the deep study")
 
 
+def diagnostics():
+    for words in (
+        "algo=tdc env=baird",
+        "algo=tdc env=baird num_seeds=1024 steps=100000",
+        "algo=sarsa env=mountain_car num_seeds=128",
+        "algo=qrc env=cartpole",
+    ):
+        for _ in range(2):  # The first may compile.
+            with tempfile.TemporaryDirectory() as out:
+                whole, own, pictures = script("diagnostics_share.py", *words.split(), f"out={out}")
+        print(f"{words}: {own / whole:.1%} of {whole:.0f} s. Pictures take {pictures:.1f} s")
+
+
 def gpu():
     import torch
 
@@ -252,7 +265,8 @@ def logs():
 
 
 RACES = deep, one_run, sizes, stream, parallel, tiles, baird, large_table, sweep, evaluation, gym
-BENCHMARKS = {f.__name__: f for f in (*RACES, own_loop, start, scale, large_mdp, replay, logs, gpu)}
+OTHERS = diagnostics, own_loop, start, scale, large_mdp, replay, logs, gpu
+BENCHMARKS = {f.__name__: f for f in (*RACES, *OTHERS)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or BENCHMARKS:

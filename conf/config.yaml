@@ -77,7 +77,7 @@ eval:
 
 diagnostics:
   # The steps or episodes between diagnoses, which must be a multiple of `eval_every`. By default a
-  # run gets about 20. 0 turns them off.
+  # run gets about 10, or 20 if it is long and has a network. 0 turns them off.
   every: auto
   # How many of each setting's seeds are diagnosed. By default that makes about 256 runs in all.
   seeds: auto

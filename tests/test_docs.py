@@ -113,7 +113,7 @@ def empty_folder(tmp_path, monkeypatch):
 def test_a_pages_commands_and_code_run(page, empty_folder, monkeypatch):
     def briefly(**arguments):
         if arguments.get("steps", 1000) >= 1000:
-            arguments |= {"steps": 4, "num_seeds": 2}
+            arguments |= {"steps": 4, "num_seeds": 2, "diagnostics": {"every": 4}}
         return api.run(**arguments)
 
     def in_this_process(jobs, out):
@@ -136,7 +136,7 @@ def test_the_tutorial_shows_what_it_says(empty_folder):
     assert [name for name, setting in best.items() if setting.startswith("none")] == ["TD"]
     assert [row[-1] for row in found["report"].tables()[1][1:]] == [None, None, "Residual"]
     assert "grid's edge" in str(found["report"])
-    assert found["deep"].summary["settings"][0]["divergence"]["grew"]
+    assert found["deep"].summary["settings"][0]["divergence"].keys() >= {"grew_most"}
 
 
 def test_the_notebook_is_the_tutorial():

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from torchtd.building import choices
 from torchtd.building.problems import BUILT, environment, make_problem, spaces_of
-from torchtd.building.representation import Representation
+from torchtd.building.representation import Representation, is_deep
 from torchtd.building.rules import Rule, takes_indices
 from torchtd.building.suitability import check_suitable
 from torchtd.config.files import GROUPS, option_keys, target_of, with_new_keys
@@ -31,7 +31,9 @@ from torchtd.nets.deep import looks_channels_first
 from torchtd.store.sameness import MAY_DIFFER
 
 _LARGEST_TABLE = 2**14
-_DIAGNOSES, _STEPS_BETWEEN_DIAGNOSES, _DIAGNOSED_RUNS = 20, 150, 256
+_DIAGNOSES, _STEPS_BETWEEN_DIAGNOSES, _DIAGNOSED_RUNS = 10, 150, 256
+_LONG_DEEP_RUN = 500_000
+"""From this many steps on, a run with a network can afford twice as many diagnoses."""
 _PICTURES_FROM_STEPS = 2000
 _OF_THE_FEATURES = (
     "optim.lr",
@@ -99,7 +101,8 @@ def _diagnostics(config: Config, steps: int) -> Config:
             f"diagnostics.every must be a multiple of eval_every, {config['eval_every']}."
         )
     fewest = _STEPS_BETWEEN_DIAGNOSES * grid(config)[0].num_envs * budget / steps
-    points = max(budget / _DIAGNOSES, fewest) / config["eval_every"]
+    count = _DIAGNOSES * (2 if steps >= _LONG_DEEP_RUN and is_deep(grid(config)[0]) else 1)
+    points = max(budget / count, fewest) / config["eval_every"]
     usual = {
         "diagnostics.every": config["eval_every"] * math.ceil(points),
         "diagnostics.seeds": max(_DIAGNOSED_RUNS // len(grid(config)), 1),
