@@ -3,6 +3,10 @@ PYTHON ?= python3
 ARGS ?= algo=tdc env=baird
 BIN := .venv/bin
 
+# The packages are installed without bytecode. Where this is set, every process that a test starts
+# would compile torch's source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: train test docs reproduce stability bench gpu
 
 train: .venv/.train

@@ -22,7 +22,7 @@ _BY_ALGORITHM = {
     "qc": f"{_DEEP} {_REPLAY}",
     "qrc": f"{_DEEP} {_REPLAY}",
     "qrc_lambda": _DEEP,
-    "stream_q": _DEEP,
+    "stream_q": f"{_DEEP} optim=obgd",
     "pqn": f"{_DEEP} num_envs=2 algo.rollout=3 algo.epochs=2 algo.minibatches=2",
     "nonlinear_gtd2": "env=random_walk net=mlp net.hidden=[3] net.activation=tanh",
     "nonlinear_tdc": "env=random_walk net=mlp net.hidden=[3] net.activation=tanh",
