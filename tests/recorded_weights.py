@@ -33,7 +33,8 @@ VARIANTS = [
     f"algo=q_learning {_TILES} algo.replay=9 algo.batch_size=3 algo.n=2",
     f"algo=dqn {_DEEP} {_REPLAY} algo.target_every=5 algo.double=true algo.n=2 algo.error=huber",
     f"algo=td {_DEEP} net=mlp optim=rmsprop optim.centered=true algo.epsilon=0.2 env.policy=[1,0]",
-    "algo=qrc_lambda env=gym env.id=CartPole-v1 net.hidden=[3] eval.episodes=0",
+    "algo=qrc_lambda env=gym env.id=CartPole-v1 net.hidden=[3] eval.episodes=0 "
+    "optim.lr=0.0005 algo.explore_steps=10000",
     "algo=q_learning env=gym env.id=Taxi-v4 env.time_limit=9 eval.episodes=0",
     "algo=tdrc env=boyan algo.lam=0.5 algo.beta=[0,2] algo.average=true algo.average_from=5",
     "algo=td env=collision net.initial=1",

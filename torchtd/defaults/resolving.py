@@ -31,7 +31,7 @@ from torchtd.nets.deep import looks_channels_first
 from torchtd.store.sameness import MAY_DIFFER
 
 _LARGEST_TABLE = 2**14
-_DIAGNOSES, _STEPS_BETWEEN_DIAGNOSES, _DIAGNOSED_RUNS = 10, 150, 256
+_DIAGNOSES, _STEPS_BETWEEN_DIAGNOSES, _DIAGNOSED_RUNS = 10, 500, 256
 _LONG_DEEP_RUN = 500_000
 """From this many steps on, a run with a network can afford twice as many diagnoses."""
 _PICTURES_FROM_STEPS = 2000

@@ -37,6 +37,8 @@ class _From1(Migration):
             config["divergence.weight_norm"] = None
         # These were part of a group's file. The run keeps them, given or not.
         chosen += ["divergence.weight_norm"]
+        if not config["algo.normalize"]:
+            chosen += ["algo.normalize"]
         if config["env.name"] == "gym":
             chosen += [key for key in config if key.startswith(("net.", "optim."))]
         if config["algo.aux"] == "head" and config["net.name"] not in ("mlp", "conv"):
