@@ -93,7 +93,7 @@ class GymRuns:
 
         def feed() -> bool:
             active = list(enumerate(actions.flatten().tolist(), first))
-            if episodes is not None:
+            if episodes is not None and until is not None:
                 unfinished = (episodes < until).repeat_interleave(self.num_envs).tolist()
                 active = list(compress(active, unfinished))
             for i, action in active:
