@@ -9,7 +9,6 @@ from torchtd.config.files import options
 from torchtd.defaults.resolving import resolve
 from torchtd.engine import Engine
 from torchtd.errors import InputError
-from torchtd.nets import Normalized
 
 
 @pytest.mark.parametrize("algo", options("algo"))
@@ -75,12 +74,6 @@ def test_the_residual_gradient_settles_on_baird(train):
 def test_monte_carlo_is_refused_where_it_would_bootstrap(train, env):
     with pytest.raises(InputError, match="never sees a whole return"):
         train(f"algo=mc env={env}")
-
-
-def test_normalised_inputs_are_not_clipped():
-    network = Normalized(torch.nn.Identity(), [1])
-    network.variance.fill_(1e-4)
-    assert network(torch.ones(1, 1)).item() == pytest.approx(100, rel=1e-3)
 
 
 def test_a_clipped_residual_gradient_rests_where_it_is_forecast_to(train):

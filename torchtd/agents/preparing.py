@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -23,6 +24,9 @@ class Normalize(Phase):
 
     The statistics are in float64. In float32 they would stop moving once a step's share of them
     fell below the rounding.
+
+    Attributes:
+        networks: those whose statistics follow the observations. It may be none of them.
     """
 
     encode: Callable[[Tensor], Tensor]
@@ -36,22 +40,32 @@ class Normalize(Phase):
         }
 
     def __call__(self, update: Update) -> None:
-        state, batch = update.state, update.batch
-        count, dtype = update.frames + update.num_envs + 1, batch.reward.dtype
-        obs = self.encode(batch.obs).double()
+        count = update.frames + update.num_envs + 1
+        if self.networks:
+            self._follow_observations(update, count)
+        self._scale_rewards(update, count)
+
+    def _follow_observations(self, update: Update, count: Tensor) -> None:
+        state, obs = update.state, self.encode(update.batch.obs).double()
         mean, variance = running_moments(**state["moments"], rows=obs, count=count)
         state["moments"] = {"mean": mean, "variance": variance}
         state["weights"] = state["weights"] | {
-            f"{network}.{name}": x.to(dtype)
+            f"{network}.{name}": x.to(update.batch.reward.dtype)
             for network in self.networks
             for name, x in state["moments"].items()
         }
-        returns = state["returns"]
+
+    def _scale_rewards(self, update: Update, count: Tensor) -> None:
+        batch, second, returns = update.batch, update.batch.second, update.state["returns"]
         totals = returns["sum"] + batch.reward.double()
         mean, variance = running_moments(returns["mean"], returns["variance"], totals, count)
         carried = torch.where(update.ended, 0, batch.discount * totals).squeeze(0)
-        state["returns"] = {"sum": carried, "mean": mean, "variance": variance}
-        update.batch = batch._replace(reward=standardize(batch.reward, variance.to(dtype)))
+        update.state["returns"] = {"sum": carried, "mean": mean, "variance": variance}
+        scaled = partial(standardize, variance=variance.to(batch.reward.dtype))
+        update.batch = batch._replace(
+            reward=scaled(batch.reward),
+            second=second and second._replace(reward=scaled(second.reward)),
+        )
 
 
 @dataclass(frozen=True)

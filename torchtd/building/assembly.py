@@ -203,7 +203,10 @@ class Assembly:
 
     def _weighing(self, online: losses.Online, outputs: Outputs) -> Iterator[Phase]:
         if self.setting.algo.normalize:
-            yield preparing.Normalize(outputs.encode, _normalized(online.loss))
+            # Standardised, the feature of a rarely seen state would be huge.
+            as_they_are = getattr(self.encoder, "indicators", False)
+            networks = [] if as_they_are else _normalized(online.loss)
+            yield preparing.Normalize(outputs.encode, networks)
         yield preparing.Weigh(online)
 
     def _preparing(

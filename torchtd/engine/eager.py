@@ -13,7 +13,7 @@ _DRAWS_AT_ONCE = 2**18
 class EagerLoop:
     """Steps a block of runs as one batch, or run by run for networks that vmap cannot take."""
 
-    concurrent = False
+    concurrent, calling_back = False, None
 
     def __init__(self, step: BlockStep, batched: bool) -> None:
         self.step, self.batched = step, batched

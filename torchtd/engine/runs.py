@@ -2,6 +2,7 @@
 
 import logging
 import math
+import operator
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 _BLOCK_BYTES = 2**18
 _TABLE_BYTES = 2**26
 _SMALL_RUN_BYTES = 2**10
+_QUICK_RUN_BYTES = 1_000_000
 _LANES = 16
 
 
@@ -35,14 +37,16 @@ class Loop(Protocol):
 
     concurrent: bool
 
+    @property
+    def calling_back(self) -> Callable[[list[Tensor], int, Callable[[], bool]], None] | None:
+        """The loop with a function to call ahead of each step, if it has such a form."""
+
     def __call__(self, flat: list[Tensor], count: int) -> list[Tensor]: ...
 
 
 class NativeLoop(Loop, Code, Protocol):
     """A loop that runs once its code is loaded, and changes its block in place."""
 
-
-_QUICK_RUN_BYTES = 1_000_000
 
 type Feeder = Callable[[range, Callable[..., Tensor]], Callable[[], bool]]
 """Makes the function that *feeds* a block: it writes the next step's inputs into the runs.
@@ -125,18 +129,22 @@ class Runs:
             (range(first, min(first + size, self.count)), partial(self._view, i))
             for i, first in enumerate(range(0, self.count, size))
         ]
-        loop: Any = self._loops[0]
         # Feeding stays on this thread, so runs that are worth several threads go step by step.
         serial = self.engine.workers == 1 or self._bytes_per_run <= _QUICK_RUN_BYTES
-        if serial and loop.concurrent and not self._step.program.pause:
+        calling_back, pause = self._loops[0].calling_back, self._step.program.pause
+        if serial and calling_back and not pause:
             for flat, block in zip(self._blocks, blocks, strict=True):
-                loop.calling_back(flat, steps, feeder(*block))
+                calling_back(flat, steps, feeder(*block))
             return
+        feeds = [feeder(*block) for block in blocks]
         for _ in range(steps):
-            wanted = [feeder(*block)() for block in blocks]
+            wanted = [feed() for feed in feeds]
             if not any(wanted):
                 return
+            before = list(self._blocks)
             self.advance(1)
+            if any(map(operator.is_not, before, self._blocks)):  # They were not changed in place.
+                feeds = [feeder(*block) for block in blocks]
 
     def close(self) -> None:
         """End the threads."""

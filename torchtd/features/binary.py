@@ -104,6 +104,7 @@ class Dense(nn.Module):
         binary: features that return the indices of their ones, such as `Tiles`.
     """
 
+    indicators = True
     zeros: Tensor
 
     def __init__(self, binary: Any) -> None:

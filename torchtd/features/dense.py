@@ -88,6 +88,7 @@ class OneHot(nn.Module):
         sizes: how many values each coordinate can take. The values count from 0.
     """
 
+    indicators = True
     coordinate: Tensor
     level: Tensor
 

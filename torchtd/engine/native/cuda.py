@@ -21,7 +21,7 @@ class CapturedLoop:
     no run stops early, so it never waits.
     """
 
-    concurrent = False
+    concurrent, calling_back = False, None
 
     def __init__(self, step: BlockStep, flat: list[Tensor]) -> None:
         self.step, self.flat = step, list(flat)

@@ -37,14 +37,9 @@ class CompiledLoop:
         self.run(self._inputs(flat, count))
         return flat
 
-    def calling_back(self, flat: list[Tensor], count: int, before_step: Callable[[], bool]) -> None:
-        """Take `count` steps in one call of the native loop, which calls `before_step` ahead of
-        each.
-
-        This saves entering the loop for each step, which costs as much as several steps of a small
-        network. Only a `concurrent` loop can do this.
-        """
-        self.run(self._inputs(flat, count), before_step)
+    @property
+    def calling_back(self) -> Callable[..., None] | None:
+        return self._calling_back if isinstance(self.run, Library) else None
 
     def build(self, folder: Path) -> None:
         if not toolchain.compiler():
@@ -61,6 +56,14 @@ class CompiledLoop:
         else:
             loader = torch._C._aoti.AOTIModelPackageLoader
             self.run = loader(str(folder / "loop.pt2"), "model", False, 1, -1).run
+
+    def _calling_back(self, flat: list[Tensor], count: int, before: Callable[[], bool]) -> None:
+        """Take `count` steps in one call of the native loop, which calls `before` ahead of each.
+
+        This saves entering the loop for each step, which costs as much as several steps of a small
+        network.
+        """
+        self.run(self._inputs(flat, count), before)
 
     def _inputs(self, flat: list[Tensor], count: int) -> list[Tensor]:
         return [torch.tensor(count), *flat, *self.constants]

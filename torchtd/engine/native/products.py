@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._inductor import ir
+from torch._inductor.inductor_prims import force_stride_order
 from torch._inductor.lowering import register_lowering
 
 from torchtd.engine.native.rewriting import FEW
@@ -63,6 +64,9 @@ class Products:
             return (b.mT @ a.mT).mT if columns < FEW <= rows else NotImplemented
         turned = min(costs, key=costs.__getitem__)
         result = _brgemm(*map(self._by_rows, forms[turned]))
+        if turned and False not in forms:
+            # A wide result is read several times along its rows, so it pays to turn it back once.
+            return force_stride_order(result.mT, result.mT.contiguous().stride())
         return result.mT if turned else result
 
     def _cost(self, left: Tensor, right: Tensor) -> int:

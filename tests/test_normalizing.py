@@ -1,0 +1,38 @@
+"""What `algo.normalize` does to observations and rewards."""
+
+import pytest
+import torch
+
+import torchtd
+from torchtd.nets import Normalized
+
+SMALL = "algo.normalize=true net=mlp net.hidden=[4] steps=20 eval_every=20 eval.episodes=0"
+
+
+def test_inputs_are_not_clipped():
+    network = Normalized(torch.nn.Identity(), [1])
+    network.variance.fill_(1e-4)
+    assert network(torch.ones(1, 1)).item() == pytest.approx(100, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("words", "standardised"),
+    [
+        ("env=gym env.id=CliffWalking-v1", False),
+        ("env=gym env.id=CliffWalking-v1 features=tabular", False),
+        ("env=mountain_car features=tiles", False),
+        ("env=gym env.id=CliffWalking-v1 features=scaled", True),
+        ("env=mountain_car", True),
+    ],
+)
+def test_features_of_zeros_and_ones_stay_so(train, words, standardised):
+    network = torchtd.load(train(f"algo=q_learning {words} {SMALL}").path).network
+    assert network.mean.any() == (network.variance != 1).any() == standardised
+    assert network.reward_scale > 2
+
+
+def test_the_second_successors_reward_is_scaled_as_the_first_is(train):
+    """The car is deterministic, so its two successors are the same."""
+    words = f"algo=residual_q env=mountain_car dtype=float64 optim=sgd optim.lr=0.05 {SMALL}"
+    naive, paired = (train(f"{words} algo.rule={x}") for x in ("naive_residual", "residual"))
+    torch.testing.assert_close(paired.weights, naive.weights)
