@@ -22,6 +22,7 @@ from torchtd.tables import markdown
 HELD_OUT = ("LunarLander-v3", "Taxi-v4", "Blackjack-v1", "FrozenLake-v1", "MountainCar-v0")
 OURS = ("qrc", "dqn", "qrc_lambda", "pqn")
 STEPS, SEEDS = 200_000, 5
+FIRST_SEED = 10  # Of our methods. Lower seeds were seen before the defaults were settled.
 EVALUATION_STEPS = 20_000
 
 
@@ -65,9 +66,8 @@ def kept(file, measure, *arguments):
 
 
 def ours(folder, name, algo):
-    result = torchtd.run(
-        algo=algo, env={"name": "gym", "id": name}, num_seeds=SEEDS, out=folder / algo
-    )
+    env = {"name": "gym", "id": name}
+    result = torchtd.run(algo=algo, env=env, seed=FIRST_SEED, num_seeds=SEEDS, out=folder / algo)
     if not STEPS <= result.step[-1] < 1.01 * STEPS:  # Rollouts round the budget up.
         raise SystemExit(f"{algo} took {result.step[-1]:,} steps by default, and not {STEPS:,}.")
     return result["eval_return"][0, :, -1]

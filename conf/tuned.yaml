@@ -3,7 +3,7 @@
 #
 # `when` tests keys, those that an earlier entry filled in too, and what the parts are:
 #   control: the run learns action values      replayed: it learns from a replay buffer
-#   rollouts: it learns from rollouts
+#   rollouts: it learns from rollouts          discrete: the observations are discrete
 #   finite: the problem is an MDP              task: it is a Task with continuous observations
 #   coordinates: the size of an observation    theory: the rule's, as in tdc
 #   net, optim: the built-in option that the part is, or derives from

@@ -57,7 +57,8 @@ def resolve(config: Config, stored: Config | None = None) -> Config:
     config = {key: value for key, value in config.items() if key != "spare"}
     config = checked(with_targets(config | {"given": [x for x in given if config.get(x) != AUTO]}))
     config = without_strays(_with_own_network(_with_budget(config)), spare, stored or {})
-    config = _with_table_or_network(with_part_defaults(config, "env", {}), stored)
+    config = _with_table_allowed(with_part_defaults(config, "env", {}))
+    config = _with_table_or_network(config, stored)
     config = checked(with_new_keys(config))
     if stored:
         config = _with_stored_defaults(config, stored)
@@ -186,8 +187,25 @@ def _with_own_network(config: Config) -> Config:
     own = maker.network if isinstance(maker, type) and issubclass(maker, Task) else "mlp"
     if own == "mlp" or config["net.name"] not in (AUTO, "mlp") or "net.name" in config["given"]:
         return config
+    return _with_network(config, own)
+
+
+def _with_table_allowed(config: Config) -> Config:
+    """On Gymnasium, the `mlp` of an algorithm that streams with plain SGD becomes `net=auto`.
+
+    Discrete states then get a table. Such a network lowers the values of unvisited states along
+    with the rest, so it stops exploring, and it has no replay from which to learn its rare finds.
+    """
+    streams = not (config["algo.replay"] or config["algo.rollout"])
+    open_choice = config["net.name"] == "mlp" and "net.name" not in config["given"]
+    if streams and open_choice and config["optim.name"] == "sgd" and config["env.name"] == "gym":
+        return _with_network(config, AUTO)
+    return config
+
+
+def _with_network(config: Config, name: str) -> Config:
     kept = {k: x for k, x in config.items() if not k.startswith("net.") or k in config["given"]}
-    return kept | {"net.name": own}
+    return kept | {"net.name": name}
 
 
 def _with_table_or_network(config: Config, stored: Config | None) -> Config:

@@ -76,6 +76,7 @@ def _facts(setting: Setting) -> Config:
         "rollouts": bool(setting.algo.rollout),
         "finite": isinstance(built, MDP),
         "task": isinstance(built, Task) and not spaces.sizes,
+        "discrete": bool(spaces.sizes),
         "coordinates": spaces.low.size,
         "theory": choices.part_of("algo", setting.algo).maker.theory,  # type: ignore[attr-defined]
         "net": network_kind(setting),

@@ -19,25 +19,43 @@ _PILOT_STEPS, _PILOT_EPISODES, _PILOT = 5000, 50, 3
 # Nothing is known of an environment's units or of how sparse its rewards are. So these normalise,
 # explore for longer, and let the step size fall. docs/results.md tells how they were chosen.
 _STEPS, _MLP = 200_000, {"control": True, "net": "mlp"}
+_BUDGET = {"steps": _STEPS, "algo.explore_steps": 40_000}
 _FALLING = {"optim.decay_steps": _STEPS, "optim.decay_to": 0.02}
-_ADAM = {"optim": ["adam", "adamw", "radam"]}
+_ADAM = _MLP | {"optim": ["adam", "adamw", "radam"]}
+_NO_TARGET = {"algo.target_every": 0, "algo.target_rate": None}
+_STREAMING = {"control": True, "algo.rule": "streaming_tdrc", "optim": "sgd"}
 _DEEP_CONTROL: Defaults = (
-    {"when": _MLP, "set": {"steps": _STEPS, "algo.explore_steps": 40_000, "algo.normalize": True}},
-    {"when": _MLP | _ADAM | {"replayed": True}, "set": _FALLING | {"optim.lr": 0.001}},
-    {"when": _MLP | _ADAM | {"rollouts": True}, "set": _FALLING | {"optim.lr": 0.001}},
+    {"when": _MLP, "set": _BUDGET | {"algo.normalize": True}},
+    *(
+        {"when": _ADAM | {minibatches: True}, "set": _FALLING | {"optim.lr": 0.001}}
+        for minibatches in ("replayed", "rollouts")
+    ),
+    {
+        "when": _MLP | {"replayed": True},
+        "set": {"net.hidden": [128, 128], "algo.batch_size": 64},
+    },
+    # With no target network, the values of unusual observations can run away. Layer norm bounds
+    # them. Discrete states have no such observations, and with it they were explored less.
+    {
+        "when": _MLP | _NO_TARGET | {"replayed": True, "discrete": False},
+        "set": {"net.layer_norm": True},
+    },
     {
         "when": _MLP | {"rollouts": True},
         "set": {
             "num_envs": 8,
             "algo.rollout": 32,
-            "algo.minibatches": 4,
+            "algo.minibatches": 8,
+            "algo.lam": 0.65,
             "algo.epsilon": 0.05,
             "algo.explore_steps": 100_000,
         },
     },
+    # The first of some sparse rewards is huge once it is scaled, and so is its gradient.
+    {"when": _STREAMING | _MLP, "set": _FALLING | {"optim.lr": 0.003, "optim.clip_norm": 10}},
     {
-        "when": _MLP | {"algo.rule": "streaming_tdrc", "optim": "sgd"},
-        "set": _FALLING | {"optim.lr": 0.003},
+        "when": _STREAMING | {"net": "linear"},
+        "set": _BUDGET | _FALLING | {"lr_per_norm": 0.1, "algo.epsilon": 0.02},
     },
 )
 
