@@ -8,6 +8,7 @@ LunarLander needs Box2D: install swig, and then `pip install box2d-py pygame-ce`
 
 import json
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import gymnasium as gym
@@ -34,28 +35,39 @@ def make(name):
     return Monitor(env)
 
 
+def has_mask(name):
+    with closing(make(name)) as env:
+        return "action_mask" in env.reset()[1]
+
+
 def mean_return(name, seed, act):
     """Over whole episodes that take at least EVALUATION_STEPS in all."""
     env = make(name)
-    obs, _ = env.reset(seed=10_000 + seed)
+    obs, info = env.reset(seed=10_000 + seed)
     while env.get_total_steps() < EVALUATION_STEPS:
         ended = False
         while not ended:
-            obs, _, terminated, truncated, _ = env.step(act(obs))
+            obs, _, terminated, truncated, info = env.step(act(obs, info))
             ended = terminated or truncated
-        obs, _ = env.reset()
+        obs, info = env.reset()
     return float(np.mean(env.get_episode_rewards()))
 
 
-def at_random(name, seed):
+def at_random(name, seed, masked=False):
     actions = make(name).action_space
     actions.seed(seed)
-    return mean_return(name, seed, lambda obs: actions.sample())
+    return mean_return(
+        name, seed, lambda _, info: actions.sample(info["action_mask"] if masked else None)
+    )
+
+
+def at_random_within_mask(name, seed):
+    return at_random(name, seed, masked=True)
 
 
 def stable_baselines(name, seed):
     model = DQN("MlpPolicy", make(name), seed=seed, device="cpu").learn(STEPS)
-    return mean_return(name, seed, lambda obs: int(model.predict(obs, deterministic=True)[0]))
+    return mean_return(name, seed, lambda obs, _: int(model.predict(obs, deterministic=True)[0]))
 
 
 def kept(file, measure, *arguments):
@@ -65,29 +77,40 @@ def kept(file, measure, *arguments):
     return json.loads(file.read_text())
 
 
-def ours(folder, name, algo):
-    env = {"name": "gym", "id": name}
+def ours(folder, name, algo, **keys):
+    env = {"name": "gym", "id": name, **keys}
     result = torchtd.run(algo=algo, env=env, seed=FIRST_SEED, num_seeds=SEEDS, out=folder / algo)
     if not STEPS <= result.step[-1] < 1.01 * STEPS:  # Rollouts round the budget up.
         raise SystemExit(f"{algo} took {result.step[-1]:,} steps by default, and not {STEPS:,}.")
-    return result["eval_return"][0, :, -1]
+    return cell(result["eval_return"][0, :, -1])
 
 
 def rival(folder, name, measure):
     files = (folder / f"{measure.__name__}_{seed}.json" for seed in range(SEEDS))
-    return [kept(file, measure, name, seed) for seed, file in enumerate(files)]
+    return cell([kept(file, measure, name, seed) for seed, file in enumerate(files)])
 
 
 def cell(returns):
     return f"{np.median(returns):.3g} ({min(returns):.3g} to {max(returns):.3g})"
 
 
+def rows(folder, name):
+    """Stable-Baselines3's DQN cannot use a mask of the allowed actions, as our defaults do. So a
+    task that has one gets two rows, and the comparison is in the one without it."""
+    defaults = [ours(folder, name, algo) for algo in OURS]
+    rivals = [rival(folder, name, measure) for measure in (at_random, stable_baselines)]
+    if not has_mask(name):
+        return [[name, *rivals, *defaults]]
+    unmasked = [ours(folder / "unmasked", name, algo, action_mask=False) for algo in OURS]
+    return [
+        [f"{name}, with its mask", rival(folder, name, at_random_within_mask), "", *defaults],
+        [f"{name}, without", *rivals, *unmasked],
+    ]
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    rows = [["task", "random", "Stable-Baselines3", *OURS]]
+    table = [["task", "random", "Stable-Baselines3", *OURS]]
     for name in sys.argv[2:] or HELD_OUT:
-        folder = Path(sys.argv[1], name)
-        returns = [rival(folder, name, measure) for measure in (at_random, stable_baselines)]
-        returns += [ours(folder, name, algo) for algo in OURS]
-        rows.append([name, *map(cell, returns)])
-    print(markdown(rows))
+        table += rows(Path(sys.argv[1], name), name)
+    print(markdown(table))

@@ -34,6 +34,7 @@ def collect(envs, obs, first, actor):
 def train(rollouts=120, seed=0):
     """Returns the return of each episode."""
     torch.manual_seed(seed)
+    # By default Gymnasium spends a step on each reset, and that step is not a transition.
     autoreset = {"autoreset_mode": gym.vector.AutoresetMode.SAME_STEP}
     wrappers = [gym.wrappers.RecordEpisodeStatistics]
     envs = gym.make_vec("CartPole-v1", ENVS, "sync", autoreset, wrappers)

@@ -318,3 +318,22 @@ class OldApi(Corridor):
 
 def by_number(obs):
     return torch.nn.functional.one_hot(obs[:, 0].long() - 10, 3).float()
+
+
+class Dial(Corridor):
+    """Shows a number that is spread evenly over 1,000 ± 1 units, and pays a unit at each step."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float64)
+
+    def __init__(self, unit=1.0):
+        self.unit = unit
+
+    def reset(self, seed=None, options=None):
+        gym.Env.reset(self, seed=seed)
+        return self.reading(), {}
+
+    def step(self, action):
+        return self.reading(), self.unit, bool(self.np_random.random() < 0.5), False, {}
+
+    def reading(self):
+        return np.array([self.unit * self.np_random.uniform(999, 1001), 7])

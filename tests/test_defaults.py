@@ -49,7 +49,7 @@ def test_a_name_means_the_published_method_and_one_key_changes_one_thing(algo):
         ("env.id=Taxi-v4 algo=qrc_lambda net=mlp", "mlp", "sgd"),
         ("env.id=Taxi-v4 algo=qrc_lambda net.hidden=[9]", "mlp", "sgd"),
         ("env.id=Taxi-v4 algo=qrc_lambda algo.normalize=true", "mlp", "sgd"),
-        ("env.id=Taxi-v4 algo=stream_q", "mlp", "peak"),
+        ("env.id=Taxi-v4 algo=stream_q optim=sgd", "mlp", "sgd"),
         ("env.id=CartPole-v1 algo=qrc_lambda", "mlp", "sgd"),
         ("env.id=CartPole-v1", "mlp", "adam"),
         ("env.id=CartPole-v1 net=linear", "linear", "adam"),

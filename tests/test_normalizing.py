@@ -36,3 +36,15 @@ def test_the_second_successors_reward_is_scaled_as_the_first_is(train):
     words = f"algo=residual_q env=mountain_car dtype=float64 optim=sgd optim.lr=0.05 {SMALL}"
     naive, paired = (train(f"{words} algo.rule={x}") for x in ("naive_residual", "residual"))
     torch.testing.assert_close(paired.weights, naive.weights)
+
+
+@pytest.mark.parametrize("algo", ["q_learning", "pqn algo.rollout=5 num_envs=4 algo.minibatches=1"])
+@pytest.mark.parametrize("unit", [0.002, 1000])
+def test_the_statistics_are_right_in_any_units_after_a_few_steps(train, algo, unit):
+    words = f"env=gym env.id=environments:Dial-v0 +env.kwargs.unit={unit} env.gamma=1 dtype=float64"
+    network = torchtd.load(train(f"algo={algo} {SMALL} {words} steps=160").path).network
+    assert network.mean.tolist() == pytest.approx([1000 * unit, 7], rel=1e-3)
+    assert network.variance[0].item() == pytest.approx(unit**2 / 3, rel=0.3)
+    assert network.variance[1].item() == pytest.approx(1 / 161)
+    # The sum so far is a geometric number of units, whose variance is 2.
+    assert network.reward_scale.item() == pytest.approx(2**0.5 * unit, rel=0.4)

@@ -109,8 +109,7 @@ def test_peak_scaling_divides_by_the_decayed_maximum():
     w, gradients = torch.zeros(3, dtype=torch.float64), np.random.default_rng(0).normal(size=(9, 3))
     optimizer, expected = PeakScaled([w], lr=0.1, decay=0.8, eps=0.01), 0
     for t, g in enumerate(gradients):
-        w.grad = torch.tensor(g)
-        optimizer.step()
+        assert optimizer.step(lambda g=g: setattr(w, "grad", torch.tensor(g)) or 7) == 7
         peak = np.max([0.8 ** (t - k) * abs(gradients[k]) for k in range(t + 1)], 0)
         expected -= 0.1 * g / (peak + 0.01)
     assert w.tolist() == pytest.approx(expected)

@@ -21,10 +21,12 @@ from torchtd.losses import (
     Online,
     Sarsa,
     SemiGradient,
+    StateValue,
     StreamingTDRC,
     Trace,
     Trajectories,
     cuts,
+    lambda_returns,
 )
 from torchtd.nets import MLP
 
@@ -207,3 +209,44 @@ def test_a_batch_without_both_axes_is_refused():
     for wrong in (batch.map(itemgetter(0)), batch._replace(rho=batch.rho.T)):
         with pytest.raises(ValueError, match=r"axes \[T, B\]"):
             loss(wrong)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        (lambda x: {"first": x.first.numpy()}, "first must be a tensor"),
+        (lambda x: {"discount": 0.9}, "discount must be a tensor"),
+        (lambda x: {"discount": x.discount == 0}, "not a done flag"),
+        (lambda x: {"rho": x.rho[..., None]}, r"rho has \[7, 3, 1\]"),
+    ],
+)
+def test_a_field_of_the_wrong_kind_is_named_and_not_dropped(fields, message):
+    batch, critic = trajectories(0), Trajectories(rule(SemiGradient), trace=Trace(0.5))
+    values = batch.reward, batch.reward, 0.5, cuts.importance, StateValue()
+    for call in (critic, critic.returns, Emphasis().along, lambda x: lambda_returns(x, *values)):
+        with pytest.raises((TypeError, ValueError), match=message):
+            call(batch._replace(**fields(batch)))
+
+
+def test_values_that_would_broadcast_are_refused():
+    batch = trajectories(0)
+    x, rest = batch.reward, (cuts.importance, StateValue())
+    for arguments, message in [
+        ((x[0], x, 0.5), r"bootstrap has \[3\]"),
+        ((x, x[..., None], 0.5), r"value has \[7, 3, 1\]"),
+        ((x, x, 95), "lam must lie in"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            lambda_returns(batch, *arguments, *rest)
+
+
+def test_v_trace_does_not_run_on_policy_for_want_of_its_ratios():
+    batch, critic = trajectories(0), Trajectories(rule(SemiGradient), rho_clip=1.0)
+    with pytest.raises(ValueError, match="give that"):
+        critic(batch._replace(rho=None, behavior_prob=batch.target_prob / batch.rho))
+
+
+def test_the_td_errors_are_those_of_each_step():
+    batch, loss = trajectories(0), rule(SemiGradient)
+    each = torch.stack([loss.td_error(batch.map(itemgetter(t))) for t in range(T)])
+    torch.testing.assert_close(Trajectories(loss, trace=Trace(0.5)).td_error(batch), each)

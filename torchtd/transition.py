@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+_OBSERVATIONS = ("obs", "next_obs")
+_BY_ACTION = ("next_policy", "action_mask", "next_action_mask", "next_outputs")
+
 
 class Successor(NamedTuple):
     """A second outcome from the same state, drawn independently of the first.
@@ -99,7 +102,8 @@ class Transition(NamedTuple):
         second = self.second and Successor._make(
             None if x is None else function(x) for x in self.second
         )
-        return Transition(**{k: function(x) for k, x in self.tensors().items()}, second=second)
+        fields = {k: x for k, x in self._asdict().items() if x is not None and k != "second"}
+        return Transition(**{k: function(x) for k, x in fields.items()}, second=second)
 
     def map_obs(self, function: Callable[[Tensor], Tensor]) -> "Transition":
         """Apply `function` to the observations alone."""
@@ -124,6 +128,22 @@ class Transition(NamedTuple):
         _check_fields(self, self.obs.shape, "")
         if self.second is not None:
             _check_fields(self.second, self.obs.shape, "second.")
+
+    def check_trajectories(self, **others: Tensor | None) -> None:
+        """Like `check`, for fields that begin with the axes `[T, B]`. `others` must be `[T, B]`."""
+        for name, x in (self._asdict() | others).items():
+            if x is None or name == "second":
+                continue
+            if not isinstance(x, Tensor):
+                raise TypeError(f"{name} must be a tensor, not {type(x).__name__}")
+            shape = getattr(self.reward, "shape", ())
+            axes = x.shape[:2] if name in (*_OBSERVATIONS, *_BY_ACTION) else x.shape
+            if len(shape) != 2 or axes != shape:
+                raise ValueError(
+                    f"each field must have the axes [T, B], but reward has shape {list(shape)} "
+                    f"and {name} has {list(x.shape)}"
+                )
+        _check_discount(self, "")
 
 
 def _stand_ins(step: Transition | Successor, batch: Transition) -> dict[str, Any]:
@@ -150,14 +170,18 @@ def _check_fields(step: Transition | Successor, obs_shape: tuple[int, ...], pref
             raise TypeError(
                 f"{prefix}{name} must be a tensor with one row per sample, not {type(x).__name__}"
             )
-        expected = obs_shape if name in ("obs", "next_obs") else rows
-        if name in ("next_policy", "action_mask", "next_action_mask", "next_outputs"):
+        expected = obs_shape if name in _OBSERVATIONS else rows
+        if name in _BY_ACTION:
             expected = (*rows, *x.shape[-1:])
         if x.shape != expected:
             raise ValueError(
                 f"{prefix}{name} has shape {list(x.shape)}, but obs of shape "
                 f"{list(obs_shape)} calls for {list(expected)}"
             )
+    _check_discount(step, prefix)
+
+
+def _check_discount(step: Transition | Successor, prefix: str) -> None:
     if not step.discount.is_floating_point():
         raise TypeError(
             f"{prefix}discount has dtype {step.discount.dtype}. It is not a done flag: "

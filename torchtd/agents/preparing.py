@@ -14,7 +14,7 @@ from torchtd.losses import Emphasis, Online
 from torchtd.nets.normalized import running_moments, standardize
 from torchtd.policies import Policy, masked
 from torchtd.transition import Transition
-from torchtd.trees import Tree
+from torchtd.trees import Tree, choose
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,9 @@ class Normalize(Phase):
     """Keeps the statistics of a `Normalized` network, and divides rewards by the running
     deviation of their discounted sum.
 
-    The statistics are in float64. In float32 they would stop moving once a step's share of them
-    fell below the rounding.
+    No scale is assumed. The statistics begin from one extra sample, which is the first observation,
+    or a sum of 0. They are in float64. In float32 they would stop moving once a step's share of
+    them fell below the rounding.
 
     Attributes:
         networks: those whose statistics follow the observations. It may be none of them.
@@ -35,7 +36,7 @@ class Normalize(Phase):
     def start(self, state: Tree, example: Transition) -> Tree:
         sums = torch.zeros_like(example.reward).double()
         return {
-            "returns": {"sum": sums.squeeze(0), "mean": sums[0], "variance": sums[0] + 1},
+            "returns": {"sum": sums.squeeze(0), "mean": sums[0], "variance": sums[0]},
             "moments": {k: state["weights"][f"value.{k}"].double() for k in ("mean", "variance")},
         }
 
@@ -47,12 +48,16 @@ class Normalize(Phase):
 
     def _follow_observations(self, update: Update, count: Tensor) -> None:
         state, obs = update.state, self.encode(update.batch.obs).double()
-        mean, variance = running_moments(**state["moments"], rows=obs, count=count)
+        beginning = {"mean": obs[0], "variance": torch.zeros_like(obs[0])}
+        so_far = choose(update.frames == 0, beginning, state["moments"])
+        mean, variance = running_moments(**so_far, rows=obs, count=count)
         state["moments"] = {"mean": mean, "variance": variance}
+        # An entry that has never varied is scaled as a flag would be that was set just once.
+        used = {"mean": mean, "variance": torch.where(variance > 0, variance, 1 / count.double())}
         state["weights"] = state["weights"] | {
             f"{network}.{name}": x.to(update.batch.reward.dtype)
             for network in self.networks
-            for name, x in state["moments"].items()
+            for name, x in used.items()
         }
 
     def _scale_rewards(self, update: Update, count: Tensor) -> None:

@@ -191,12 +191,12 @@ def _with_own_network(config: Config) -> Config:
 
 
 def _with_table_allowed(config: Config) -> Config:
-    """On Gymnasium, the `mlp` of an algorithm that streams with plain SGD becomes `net=auto`.
+    """On Gymnasium, the `mlp` that streaming TDRC comes with becomes `net=auto`.
 
     Discrete states then get a table. Such a network lowers the values of unvisited states along
     with the rest, so it stops exploring, and it has no replay from which to learn its rare finds.
     """
-    streams = not (config["algo.replay"] or config["algo.rollout"])
+    streams = config["algo.rule"] == "streaming_tdrc" and not config["algo.replay"]
     open_choice = config["net.name"] == "mlp" and "net.name" not in config["given"]
     if streams and open_choice and config["optim.name"] == "sgd" and config["env.name"] == "gym":
         return _with_network(config, AUTO)

@@ -22,14 +22,13 @@ _STEPS, _MLP = 200_000, {"control": True, "net": "mlp"}
 _BUDGET = {"steps": _STEPS, "algo.explore_steps": 40_000}
 _FALLING = {"optim.decay_steps": _STEPS, "optim.decay_to": 0.02}
 _ADAM = _MLP | {"optim": ["adam", "adamw", "radam"]}
+_ADAM_STEP_SIZE = _FALLING | {"optim.lr": 0.001}
 _NO_TARGET = {"algo.target_every": 0, "algo.target_rate": None}
 _STREAMING = {"control": True, "algo.rule": "streaming_tdrc", "optim": "sgd"}
 _DEEP_CONTROL: Defaults = (
     {"when": _MLP, "set": _BUDGET | {"algo.normalize": True}},
-    *(
-        {"when": _ADAM | {minibatches: True}, "set": _FALLING | {"optim.lr": 0.001}}
-        for minibatches in ("replayed", "rollouts")
-    ),
+    {"when": _ADAM | {"replayed": True}, "set": _ADAM_STEP_SIZE},
+    {"when": _ADAM | {"rollouts": True}, "set": _ADAM_STEP_SIZE},
     {
         "when": _MLP | {"replayed": True},
         "set": {"net.hidden": [128, 128], "algo.batch_size": 64},

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from torchtd.functional import Scalar, times
+from torchtd.functional import Scalar, require_range, times
 from torchtd.transition import Transition
 
 type Cut = Callable[[Scalar, Transition], Tensor]
@@ -21,7 +21,7 @@ def uncorrected(lam: Scalar, batch: Transition) -> Tensor:
 
 
 def importance(lam: Scalar, batch: Transition) -> Tensor:
-    """c = λρ: per-decision importance sampling."""
+    """c = λρ: importance sampling, which in a trace is per decision."""
     return times(uncorrected(lam, batch), batch.rho)
 
 
@@ -71,6 +71,11 @@ def psi_for(zeta: Scalar, smallest: float, largest: float) -> Scalar:
     """
     beyond_half = (2 * zeta - 1) * (zeta > 0.5)
     return 2 * zeta / largest + beyond_half * (1 / smallest - 2 / largest)
+
+
+def require_lambda(lam: Scalar, cut: Cut) -> None:
+    """Raise if `lam` is outside the range that `cut` takes."""
+    require_range("lam", lam, 0, float("inf") if cut is action_dependent else 1)
 
 
 def _target_prob(batch: Transition) -> Tensor:

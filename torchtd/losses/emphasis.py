@@ -66,6 +66,7 @@ class Emphasis:
 
         Returns M, `[T, B]`, and the state to pass as `carried` with the steps that follow.
         """
+        steps.check_trajectories()
         each, found = [steps.map(itemgetter(t)) for t in range(len(steps.reward))], []
         carried = self.initial_state(each[0]) if carried is None else carried
         for step in each:

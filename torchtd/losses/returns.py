@@ -35,6 +35,8 @@ def lambda_returns(
         cut: a function from `torchtd.losses.cuts`, other than `late_retrace`.
         target: what is predicted, such as `StateValue()`.
     """
+    steps.check_trajectories(bootstrap=bootstrap, value=value)
+    cuts.require_lambda(lam, cut)
     goes_on = torch.ones_like(steps.discount) if steps.first is None else steps.first == 0
     reach = steps.discount * _next(goes_on.to(steps.discount.dtype))
     c = cut(lam, steps)

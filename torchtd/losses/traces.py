@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchtd.functional import Scalar, call_with, per_row, require_range, times
+from torchtd.functional import Scalar, call_with, per_row, times
 from torchtd.losses import cuts
 from torchtd.losses.base import Loss
 from torchtd.transition import Transition
@@ -56,8 +56,7 @@ class Trace:
     cut: cuts.Cut = cuts.importance
 
     def __post_init__(self) -> None:
-        unbounded = self.cut is cuts.action_dependent
-        require_range("lam", self.lam, 0, float("inf") if unbounded else 1)
+        cuts.require_lambda(self.lam, self.cut)
 
     def check(self, loss: Loss) -> None:
         """Raise if `loss` cannot be used with traces that have this cut."""

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 from torchtd.functional import Scalar, evaluating, times
 from torchtd.losses import cuts
-from torchtd.losses.base import Loss, reading
+from torchtd.losses.base import Loss, reading, td_error
 from torchtd.losses.n_step import NStep
 from torchtd.losses.online import Online, require_ratios
 from torchtd.losses.returns import lambda_returns
@@ -56,6 +56,7 @@ class Trajectories(nn.Module):
         online = Online(loss, trace=None if self._peng else trace, n_step=n_step, rho_clip=rho_clip)
         self.loss, self.trace, self.n_step = loss, trace, n_step
         self.param_groups, self._weigh = loss.param_groups, online.weigh
+        self._clips = rho_clip is not None
 
     def forward(self, batch: Transition) -> Tensor:
         """The rule's scalar loss, averaged over all T × B steps."""
@@ -75,6 +76,11 @@ class Trajectories(nn.Module):
         """
         with self._reading(batch) as (rows, steps):
             return self._returns(rows, steps)
+
+    def td_error(self, batch: Transition) -> Tensor:
+        """Each step's one-step error δ, `[T, B]`, without gradient."""
+        with self._reading(batch) as (rows, steps):
+            return td_error(self.loss, rows).view_as(steps.reward)
 
     def _returns(self, rows: Transition, steps: Transition) -> Tensor:
         loss, shape = self.loss, steps.reward.shape
@@ -102,13 +108,10 @@ class Trajectories(nn.Module):
     @contextmanager
     def _reading(self, batch: Transition) -> Iterator[tuple[Transition, Transition]]:
         """Check the batch, and yield it twice: flat, `[T × B, ...]`, and as `[T, B, ...]`."""
-        shape = batch.reward.shape
-        for name, x in batch.tensors().items():
-            if len(shape) != 2 or x.shape[:2] != shape:
-                raise ValueError(
-                    f"each field must begin with the axes [T, B], but reward has shape "
-                    f"{list(shape)} and {name} has {list(x.shape)}"
-                )
+        batch.check_trajectories()
+        shape, probabilities = batch.reward.shape, (batch.target_prob, batch.behavior_prob)
+        if self._clips and batch.rho is None and all(x is not None for x in probabilities):
+            raise ValueError("rho_clip clips rho, so give that: target_prob / behavior_prob")
         with reading(batch.map(lambda x: x.flatten(0, 1)), self.loss) as rows:
             require_ratios(self.loss, self.trace or self.n_step, rows)
             rows = self._weigh({}, rows)[0]

@@ -1,6 +1,6 @@
 """Gradient descent in units of each gradient's recent peak."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
 import torch
@@ -36,9 +36,18 @@ class PeakScaled(torch.optim.Optimizer):
         require_range("eps", eps, torch.finfo(torch.float32).tiny)
         super().__init__(params, {"lr": lr, "decay": decay, "eps": eps})
 
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each weight's peak from its gradient, and take one step.
+
+        As in torch's optimizers, any `closure` is called first, and its result is returned.
+        """
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        self._descend()
+        return loss
+
     @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        """Update each weight's peak from its gradient, and take one step."""
+    def _descend(self) -> None:
         for group in self.param_groups:
             for w in (w for w in group["params"] if w.grad is not None):
                 earlier = self.state[w].get("peak", torch.zeros_like(w))
