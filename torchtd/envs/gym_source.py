@@ -23,7 +23,6 @@ _BUDGET = {"steps": _STEPS, "algo.explore_steps": 40_000}
 _FALLING = {"optim.decay_steps": _STEPS, "optim.decay_to": 0.02}
 _ADAM = _MLP | {"optim": ["adam", "adamw", "radam"]}
 _ADAM_STEP_SIZE = _FALLING | {"optim.lr": 0.001}
-_NO_TARGET = {"algo.target_every": 0, "algo.target_rate": None}
 _STREAMING = {"control": True, "algo.rule": "streaming_tdrc", "optim": "sgd"}
 _DEEP_CONTROL: Defaults = (
     {"when": _MLP, "set": _BUDGET | {"algo.normalize": True}},
@@ -33,12 +32,9 @@ _DEEP_CONTROL: Defaults = (
         "when": _MLP | {"replayed": True},
         "set": {"net.hidden": [128, 128], "algo.batch_size": 64},
     },
-    # With no target network, the values of unusual observations can run away. Layer norm bounds
+    # The values of unusual observations can run away, even with a target network. Layer norm bounds
     # them. Discrete states have no such observations, and with it they were explored less.
-    {
-        "when": _MLP | _NO_TARGET | {"replayed": True, "discrete": False},
-        "set": {"net.layer_norm": True},
-    },
+    {"when": _MLP | {"replayed": True, "discrete": False}, "set": {"net.layer_norm": True}},
     {
         "when": _MLP | {"rollouts": True},
         "set": {
