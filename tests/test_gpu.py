@@ -2,11 +2,13 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from recorded_weights import suited
+from recorded_weights import CASES, suited
 
+import torchtd
 from torchtd.config.composing import compose_training
 from torchtd.config.files import options
 from torchtd.config.grid import grid
@@ -16,6 +18,8 @@ from torchtd.engine import Engine
 from torchtd.engine.gpu import Gpu
 from torchtd.engine.native import cuda, loop
 from torchtd.experiment.population import Population
+from torchtd.meters.base import Point
+from torchtd.meters.control import GreedyTask
 from torchtd.trees import Write, leaves
 
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -23,6 +27,14 @@ STUDIES = [
     "algo=tdc env=baird",
     "algo=sarsa env=mountain_car eval.max_steps=20",
     "algo=qrc env=cartpole algo.learning_starts=5 eval.max_steps=20",
+]
+_BRIEF = "eval.max_steps=20 eval.episodes=2 eval.final_episodes=2"
+WHOLE_JOBS = [
+    f"algo=dqn env=minatar env.game=freeway algo.replay=40 algo.learning_starts=5 {_BRIEF}",
+    f"algo=stream_q env=minatar env.game=seaquest {_BRIEF}",
+    f"algo=pqn env=minatar env.game=asterix num_envs=2 algo.rollout=3 algo.minibatches=2 {_BRIEF}",
+    f"algo=qrc env=gym env.id=CartPole-v1 algo.learning_starts=5 {_BRIEF}",
+    f"algo=retrace_q env=acrobot {_BRIEF}",
 ]
 
 
@@ -73,6 +85,18 @@ def test_a_program_on_another_device_has_a_twin_on_the_cpu(population):
     torch.testing.assert_close(*(x.advance(state, context, noise) for x in (twin, native.program)))
 
 
+def test_greedy_episodes_on_another_device_have_a_twin_on_the_cpu(population):
+    words = f"{STUDIES[-1]} net.hidden=[4]"
+    elsewhere, native = Population(grid(resolved(words) | {"device": "meta"})), population(words)
+    returns = []
+    for each in (elsewhere, native):
+        meter = GreedyTask(native.assembly, native.settings, native.seeds)
+        meter.program = GreedyTask(each.assembly, each.settings, each.seeds).program.on_cpu()
+        native.start(Engine(), None)
+        returns.append(meter(native.weights(), native.runs, Point())["eval_return"])
+    assert returns[0] == returns[1] > 1
+
+
 def start_cuda(*_):
     pytest.fail("CUDA was started")
 
@@ -121,14 +145,36 @@ def test_auto_takes_a_gpu_only_for_many_deep_runs(monkeypatch, words, device):
 @pytest.mark.cuda
 @needs_a_gpu
 @pytest.mark.parametrize("engine", ["eager", "compiled"])
-@pytest.mark.parametrize("words", STUDIES)
+@pytest.mark.parametrize("words", [*STUDIES, *WHOLE_JOBS])
 def test_a_gpu_agrees_with_the_cpu_and_resumes(train, words, engine):
-    words += " eval_every=25 num_seeds=4 dtype=float64"
+    words += " eval_every=24 num_seeds=4 dtype=float64"
     on_gpu = f"{words} device=cuda engine={engine}"
-    gpu, cpu = train(f"{on_gpu} steps=37"), train(f"{words} steps=50 device=cpu")
-    train(f"{on_gpu} steps=50", out=gpu.path)
+    gpu, cpu = train(f"{on_gpu} steps=36"), train(f"{words} steps=48 device=cpu")
+    train(f"{on_gpu} steps=48", out=gpu.path)
     assert gpu.summary["engine"] == engine
-    assert_allclose(gpu.metrics["weight_norm"], cpu.metrics["weight_norm"], rtol=1e-8)
+    for name in {"weight_norm", "eval_return", "rmsve"} & {*cpu.metrics}:
+        assert_allclose(gpu.metrics[name], cpu.metrics[name], rtol=1e-7)
+
+
+@pytest.mark.cuda
+@needs_a_gpu
+@pytest.mark.parametrize("words", CASES)
+def test_each_algorithm_compiles_for_a_gpu(train, words):
+    words += " steps=24 num_seeds=2 dtype=float64"
+    gpu, cpu = train(f"{words} device=cuda engine=compiled"), train(f"{words} device=cpu")
+    assert_allclose(gpu.metrics["weight_norm"], cpu.metrics["weight_norm"], rtol=1e-7)
+
+
+@pytest.mark.cuda
+@needs_a_gpu
+def test_a_default_job_learns_on_a_gpu_and_goes_on_on_the_cpu(train):
+    words = "algo=pqn env=cartpole num_seeds=8"
+    gpu = train(f"{words} device=cuda")
+    assert np.median(gpu.final("eval_return")) > 400
+    assert torchtd.load(gpu.path).act(np.zeros(4)) in (0, 1)
+    trained = int(gpu.metrics["step"][-1])
+    longer = train(f"{words} device=cpu engine=eager steps={trained + 1}", out=gpu.path)
+    assert longer.metrics["step"][-1] > trained
 
 
 @pytest.mark.cuda

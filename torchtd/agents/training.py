@@ -9,7 +9,7 @@ from torch import Tensor
 from torchtd.agents.rollout import RolloutLearner
 from torchtd.agents.scenes import Assemble, learning_scenes, training_scenes
 from torchtd.agents.source import Moment
-from torchtd.engine import Pause, Program
+from torchtd.engine import Program
 from torchtd.trees import Tree
 
 
@@ -54,7 +54,7 @@ def program(assemble: Assemble, draws: dict[str, int], by_episodes: bool) -> Pro
     return replace(plain, scenes=partial(training_scenes, assemble, plain))
 
 
-def learning_pause(assemble: Assemble, rollout: int, updates: int) -> Pause:
+def learning(assemble: Assemble, rollout: int) -> Program:
     """The updates that follow each rollout. They use the step size of the rollout's first step."""
 
     def step(state: Tree, context: Tree, noise: dict[str, Tensor]) -> Tree:
@@ -63,4 +63,4 @@ def learning_pause(assemble: Assemble, rollout: int, updates: int) -> Pause:
         now = Moment(state["updates"], context, noise)
         return state | {"learner": learner.learn(state["learner"], now)}
 
-    return Pause(rollout, Program(step, {}, scenes=learning_scenes, clock="updates"), updates)
+    return Program(step, {}, scenes=learning_scenes, clock="updates")

@@ -1,6 +1,7 @@
 """A setting's source of experience and its learner."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,11 +16,13 @@ from torchtd.agents.source import Source
 from torchtd.blame import blaming
 from torchtd.building import choices, optimizers
 from torchtd.building.experience import Experience
+from torchtd.building.problems import make_problem
 from torchtd.building.representation import Representation
 from torchtd.building.rules import Rule, takes_indices
 from torchtd.building.suitability import check_suitable, refusal
 from torchtd.building.weighting import make_emphasis, make_trace, online_options
 from torchtd.config.schema import Facts, Run, Setting, has_effect, is_tensor, trainer_keys
+from torchtd.envs.global_generators import OwnGenerators
 from torchtd.functional import Scalar
 from torchtd.nets.by_state import ByState
 from torchtd.optim.stock import PureOptimizer
@@ -80,6 +83,12 @@ class Assembly:
                 lazy_rows.LazyRows(phases, self.encoder.num_features, self.problem.num_outputs),
             )
         return source, GradientLearner(outputs, phases)
+
+    def on_cpu(self) -> "Assembly":
+        """The same, built anew for the CPU."""
+        setting = replace(self.setting, device="cpu")
+        with OwnGenerators(0):
+            return Assembly(setting, Representation(setting, make_problem(setting)))
 
     def step_size(self, run: Run, frames: Tensor) -> Scalar:
         lr: Scalar = run.optim.lr

@@ -25,7 +25,7 @@ from torchtd.building.representation import Representation
 from torchtd.building.suitability import check_suitable
 from torchtd.config.grid import envelope
 from torchtd.config.schema import Setting
-from torchtd.engine import Engine, Program, Runs, over_runs
+from torchtd.engine import Engine, Pause, Program, Runs, over_runs
 from torchtd.engine.runs import find_tables
 from torchtd.envs.global_generators import OwnGenerators
 from torchtd.errors import InputError
@@ -76,15 +76,7 @@ class Population:
         hyper = tree_map(itemgetter(0), self.assembly.hyper([setting], 1))
         source, self.learner = self.assembly(hyper, self.like.int())
         self.draws = source.draws | self.learner.draws
-        program = training.program(self.assembly, self.draws, self.by_episodes)
-        on_cpu = partial(_program_on_cpu, setting)
-        self.program = replace(program, checked=_runs_users_code(setting), on_cpu=on_cpu)
-        if length := setting.algo.rollout:
-            updates = setting.algo.epochs * setting.algo.minibatches
-            pause = training.learning_pause(self.assembly, length, updates)
-            on_cpu = partial(_program_on_cpu, setting, of_the_pause=True)
-            learning = replace(pause.program, checked=self.program.checked, on_cpu=on_cpu)
-            self.program = replace(self.program, pause=replace(pause, program=learning))
+        self.program = self._program(self.assembly)
         self.gym = self._gym_runs() if self.problem.gym else None
         self.prepared: tuple[list[Setting], range] | None = None
         self.bytes_per_run = self._try_one_run()
@@ -252,6 +244,23 @@ class Population:
         if self.gym:
             self.gym.close()
 
+    def _program(self, assembly: Assembly) -> Program:
+        checked, algo = _runs_users_code(self.setting), self.setting.algo
+
+        def step(assembly: Assembly) -> Program:
+            return training.program(assembly, self.draws, self.by_episodes)
+
+        def learning(assembly: Assembly) -> Program:
+            return training.learning(assembly, algo.rollout)
+
+        def built(make: Callable[[Assembly], Program]) -> Program:
+            return replace(make(assembly), checked=checked, on_cpu=lambda: make(assembly.on_cpu()))
+
+        if not algo.rollout:
+            return built(step)
+        pause = Pause(algo.rollout, built(learning), algo.epochs * algo.minibatches)
+        return replace(built(step), pause=pause)
+
     def _gym_runs(self) -> "GymRuns":
         from torchtd.experiment.gym_runs import GymRuns  # Importing Gymnasium takes a while.
 
@@ -327,11 +336,6 @@ def _runs_users_code(setting: Setting) -> bool:
     names = (setting.config.get(key) for key in DIGESTS if key != "env.file")
     named = any(isinstance(x, str) and short(x) != x for x in names)
     return named or isinstance(setting.env.policy, str) or "env.id" in setting.config
-
-
-def _program_on_cpu(setting: Setting, of_the_pause: bool = False) -> Program:
-    program = Population([replace(setting, device="cpu")]).program
-    return program.pause.program if of_the_pause and program.pause else program
 
 
 def _conformed(saved: Tree, fresh: Tree, count: int | None = None) -> Tree:

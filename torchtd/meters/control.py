@@ -15,7 +15,7 @@ from torchtd.arrays import Array
 from torchtd.building.assembly import Assembly
 from torchtd.building.problems import LONGEST_EPISODE
 from torchtd.config.schema import Setting
-from torchtd.engine import Runs, over_runs
+from torchtd.engine import Program, Runs, over_runs
 from torchtd.engine.streams import threefry, uniforms
 from torchtd.envs.maze import MOVES, MazeMDP
 from torchtd.exact.control import policy_action_values
@@ -178,9 +178,13 @@ class GreedyTask(_OnTask):
     def __init__(self, assembly: Assembly, settings: list[Setting], seeds: range) -> None:
         super().__init__(assembly, settings, seeds)
         self.episodes, self.cap = assembly.setting.eval.episodes, episode_cap(assembly)
-        self.program = greedy_episodes.program(
-            self.task, self.readout.values, self.episodes, self.example.step_draws
-        )
+        draws = self.example.step_draws
+
+        def program(assembly: Assembly) -> Program:
+            task = Tasks(assembly, settings, seeds)
+            return greedy_episodes.program(task, Readout(assembly).values, self.episodes, draws)
+
+        self.program = replace(program(assembly), on_cpu=lambda: program(assembly.on_cpu()))
         self.plays: Runs | None = None
 
     def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:

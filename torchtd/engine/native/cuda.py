@@ -1,5 +1,6 @@
 """The step as fused kernels, captured once as a CUDA graph and then replayed."""
 
+import operator
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
@@ -47,15 +48,16 @@ class CapturedLoop:
             self.replay = capture(lambda: fused(*self.flat, *self.constants))
 
     def __call__(self, flat: list[Tensor], count: int) -> list[Tensor]:
-        for own, leaf in zip(self.flat, flat, strict=True):
-            if leaf is not own:
+        if any(map(operator.is_not, flat, self.flat)):  # Some leaves have been replaced.
+            for own, leaf in zip(self.flat, flat, strict=True):
                 own.copy_(leaf)
+            flat = list(self.flat)
         for i in range(count):
             can_stop = self.step.program.running and i % _STEPS_BETWEEN_CHECKS == 0
             if can_stop and not self.step.running(self.flat):
                 break
             self.replay()
-        return list(self.flat)
+        return flat
 
 
 def _gpu_toolchain() -> list[str]:
