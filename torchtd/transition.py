@@ -1,6 +1,6 @@
 """The batch that every loss reads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -131,11 +131,7 @@ class Transition(NamedTuple):
 
     def check_trajectories(self, **others: Tensor | None) -> None:
         """Like `check`, for fields that begin with the axes `[T, B]`. `others` must be `[T, B]`."""
-        for name, x in (self._asdict() | others).items():
-            if x is None or name == "second":
-                continue
-            if not isinstance(x, Tensor):
-                raise TypeError(f"{name} must be a tensor, not {type(x).__name__}")
+        for name, x in _set_fields(self._asdict() | others, ""):
             shape = getattr(self.reward, "shape", ())
             axes = x.shape[:2] if name in (*_OBSERVATIONS, *_BY_ACTION) else x.shape
             if len(shape) != 2 or axes != shape:
@@ -161,15 +157,22 @@ def _stand_ins(step: Transition | Successor, batch: Transition) -> dict[str, Any
     }
 
 
-def _check_fields(step: Transition | Successor, obs_shape: tuple[int, ...], prefix: str) -> None:
-    rows = obs_shape[:1]
-    for name, x in zip(step._fields, step, strict=True):
+def _set_fields(fields: dict[str, Any], prefix: str) -> Iterator[tuple[str, Tensor]]:
+    """The fields that are set, apart from `second`. Raises if one of them is not a tensor."""
+    for name, x in fields.items():
         if x is None or name == "second":
             continue
         if not isinstance(x, Tensor):
             raise TypeError(
-                f"{prefix}{name} must be a tensor with one row per sample, not {type(x).__name__}"
+                f"{prefix}{name} must be a tensor with an entry for each sample, "
+                f"not {type(x).__name__}"
             )
+        yield name, x
+
+
+def _check_fields(step: Transition | Successor, obs_shape: tuple[int, ...], prefix: str) -> None:
+    rows = obs_shape[:1]
+    for name, x in _set_fields(step._asdict(), prefix):
         expected = obs_shape if name in _OBSERVATIONS else rows
         if name in _BY_ACTION:
             expected = (*rows, *x.shape[-1:])

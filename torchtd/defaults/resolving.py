@@ -183,7 +183,7 @@ def _with_batched(config: Config, stored: Config | None) -> Config:
 
 def _with_own_network(config: Config) -> Config:
     """A task's `network` replaces the `mlp` that an algorithm or `net=auto` would give it."""
-    maker = code_of(choices.part("env", target_of(config, "env"), config["env.name"]).maker)
+    maker = _environment_maker(config)
     own = maker.network if isinstance(maker, type) and issubclass(maker, Task) else "mlp"
     if own == "mlp" or config["net.name"] not in (AUTO, "mlp") or "net.name" in config["given"]:
         return config
@@ -191,16 +191,14 @@ def _with_own_network(config: Config) -> Config:
 
 
 def _with_table_allowed(config: Config) -> Config:
-    """On Gymnasium, the `mlp` that streaming TDRC comes with becomes `net=auto`.
-
-    Discrete states then get a table. Such a network lowers the values of unvisited states along
-    with the rest, so it stops exploring, and it has no replay from which to learn its rare finds.
-    """
-    streams = config["algo.rule"] == "streaming_tdrc" and not config["algo.replay"]
+    """An algorithm's `mlp` becomes `net=auto`, if the environment would rather offer a table."""
+    offers = getattr(_environment_maker(config), "offers_a_table", None)
     open_choice = config["net.name"] == "mlp" and "net.name" not in config["given"]
-    if streams and open_choice and config["optim.name"] == "sgd" and config["env.name"] == "gym":
-        return _with_network(config, AUTO)
-    return config
+    return _with_network(config, AUTO) if open_choice and offers and offers(config) else config
+
+
+def _environment_maker(config: Config) -> object:
+    return code_of(choices.part("env", target_of(config, "env"), config["env.name"]).maker)
 
 
 def _with_network(config: Config, name: str) -> Config:

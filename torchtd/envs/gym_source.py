@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from torchtd.config.flat import Config
 from torchtd.envs.global_generators import restored_afterwards
 from torchtd.envs.gym_bridge import Driver, make_env
 from torchtd.envs.gym_spaces import Adapter
@@ -87,6 +88,17 @@ class GymSource:
             self.spaces = self.adapter.spaces
             self.name, self.arguments = (spec.id, spec.kwargs) if spec else (id, kwargs)
             self.code = [spec and spec.entry_point, *map(type, layers(env).values())]
+
+    @staticmethod
+    def offers_a_table(config: Config) -> bool:
+        """Whether this config's algorithm gets a table in place of its MLP, on discrete states.
+
+        Streaming TDRC does. Its network lowers the values of unvisited states along with the rest,
+        so it stops exploring, and it has no replay from which to learn its rare finds.
+        """
+        learner = config["algo.rule"], config["optim.name"]
+        streams = learner == (_STREAMING["algo.rule"], _STREAMING["optim"])
+        return streams and not config["algo.replay"]
 
     def make(self, time_limit: int | None) -> gym.Env[Any, Any]:
         return make_env(self.env_id, time_limit, **self.kwargs)

@@ -64,7 +64,7 @@ class Products:
             return (b.mT @ a.mT).mT if columns < FEW <= rows else NotImplemented
         turned = min(costs, key=costs.__getitem__)
         result = _brgemm(*map(self._by_rows, forms[turned]))
-        if turned and False not in forms:
+        if columns > _LONGEST_ROW:
             # A wide result is read several times along its rows, so it pays to turn it back once.
             return force_stride_order(result.mT, result.mT.contiguous().stride())
         return result.mT if turned else result
