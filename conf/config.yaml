@@ -207,6 +207,9 @@ algo:
   double: false
   # Standardise the observations and scale the rewards, by running statistics.
   normalize: false
+  # What algo.normalize divides the rewards by: the deviation of the `returns`, or the root mean
+  # square of the `rewards`.
+  scale_by: auto
 
 ## The problem
 

@@ -51,6 +51,7 @@
     algo.minibatches: 16
     algo.target_every: 0
     algo.normalize: false
+    algo.scale_by: returns
     optim.clip_norm: null
 - when: {algo.target_rate: null}
   set: {algo.target_every: 250}

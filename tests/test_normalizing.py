@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import torchtd
+from torchtd.engine import Engine
 from torchtd.nets import Normalized
 
 SMALL = "algo.normalize=true net=mlp net.hidden=[4] steps=20 eval_every=20 eval.episodes=0"
@@ -48,3 +49,18 @@ def test_the_statistics_are_right_in_any_units_after_a_few_steps(train, algo, un
     assert network.variance[1].item() == pytest.approx(1 / 161)
     # The sum so far is a geometric number of units, whose variance is 2.
     assert network.reward_scale.item() == pytest.approx(2**0.5 * unit, rel=0.4)
+
+
+@pytest.mark.parametrize("num_envs", [1, 4])
+def test_rewards_can_be_scaled_by_their_own_size(train, num_envs):
+    """Every reward is −1, and the statistics begin from one extra reward of 0."""
+    words = f"algo=q_learning env=mountain_car {SMALL} algo.scale_by=rewards num_envs={num_envs}"
+    network = torchtd.load(train(words).path).network
+    assert network.reward_scale.item() == pytest.approx((20 / 21) ** 0.5)
+
+
+def test_replayed_rewards_on_discrete_states_are_of_order_one(population):
+    runs = population("algo=qrc env=gym env.id=Taxi-v4 env.action_mask=false net.hidden=[4]")
+    runs.start(Engine(), None)
+    runs.advance(100, 100)
+    assert 1 < runs.weights()["reward_scale"].item() < 10  # The rewards are −1 and −10.

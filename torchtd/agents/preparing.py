@@ -19,8 +19,7 @@ from torchtd.trees import Tree, choose
 
 @dataclass(frozen=True)
 class Normalize(Phase):
-    """Keeps the statistics of a `Normalized` network, and divides rewards by the running
-    deviation of their discounted sum.
+    """Keeps the statistics of a `Normalized` network, and divides rewards by a running scale.
 
     No scale is assumed. The statistics begin from one extra sample, which is the first observation,
     or a sum of 0. They are in float64. In float32 they would stop moving once a step's share of
@@ -28,10 +27,13 @@ class Normalize(Phase):
 
     Attributes:
         networks: those whose statistics follow the observations. It may be none of them.
+        by_returns: the scale is the deviation of the rewards' discounted sum. Otherwise it is the
+            root mean square of the rewards themselves.
     """
 
     encode: Callable[[Tensor], Tensor]
     networks: list[str]
+    by_returns: bool
 
     def start(self, state: Tree, example: Transition) -> Tree:
         sums = torch.zeros_like(example.reward).double()
@@ -62,10 +64,15 @@ class Normalize(Phase):
 
     def _scale_rewards(self, update: Update, count: Tensor) -> None:
         batch, second, returns = update.batch, update.batch.second, update.state["returns"]
-        totals = returns["sum"] + batch.reward.double()
-        mean, variance = running_moments(returns["mean"], returns["variance"], totals, count)
-        carried = torch.where(update.ended, 0, batch.discount * totals).squeeze(0)
-        update.state["returns"] = {"sum": carried, "mean": mean, "variance": variance}
+        rewards, variance = batch.reward.double(), returns["variance"]
+        if self.by_returns:
+            totals = returns["sum"] + rewards
+            mean, variance = running_moments(returns["mean"], variance, totals, count)
+            carried = torch.where(update.ended, 0, batch.discount * totals).squeeze(0)
+            returns = {"sum": carried, "mean": mean}
+        else:  # The variance about 0
+            variance = variance + (rewards.square() - variance).sum(0) / count
+        update.state["returns"] = returns | {"variance": variance}
         scaled = partial(standardize, variance=variance.to(batch.reward.dtype))
         update.batch = batch._replace(
             reward=scaled(batch.reward),

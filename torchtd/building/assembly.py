@@ -215,7 +215,8 @@ class Assembly:
             # Standardised, the feature of a rarely seen state would be huge.
             as_they_are = getattr(self.encoder, "indicators", False)
             networks = [] if as_they_are else _normalized(online.loss)
-            yield preparing.Normalize(outputs.encode, networks)
+            by_returns = self.setting.algo.scale_by == "returns"
+            yield preparing.Normalize(outputs.encode, networks, by_returns)
         yield preparing.Weigh(online)
 
     def _preparing(

@@ -134,6 +134,7 @@ class Algo[N](Group):
     heads: int = key(Number(1, 64, whole=True))
     double: bool
     normalize: bool
+    scale_by: Literal["returns", "rewards"] = key(when=lambda x: x.algo.normalize)
 
     @property
     def control(self) -> bool:

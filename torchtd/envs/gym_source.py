@@ -36,6 +36,9 @@ _DEEP_CONTROL: Defaults = (
     # The values of unusual observations can run away, even with a target network. Layer norm bounds
     # them. Discrete states have no such observations, and with it they were explored less.
     {"when": _MLP | {"replayed": True, "discrete": False}, "set": {"net.layer_norm": True}},
+    # Beside the deviation of the returns, a step's cost can be smaller than the network's errors.
+    # With nothing to bound them, the values then drift upwards, through the maximum.
+    {"when": _MLP | {"replayed": True, "discrete": True}, "set": {"algo.scale_by": "rewards"}},
     {
         "when": _MLP | {"rollouts": True},
         "set": {

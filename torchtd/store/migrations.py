@@ -152,11 +152,13 @@ class _From2(Migration):
 
 
 class _From3(Migration):
-    """Format 4 has new names for one key, and for what a rule carries from step to step."""
+    """Format 4 has new names for one key, and for what a rule carries from step to step. It also
+    has a second way to scale rewards."""
 
     def config(self, config: Config) -> Config:
         old, new = "eval.rollout_seconds", "eval.playout_seconds"
         config["given"] = [new if key == old else key for key in config["given"]]
+        config["algo.scale_by"] = "returns"
         return {new if key == old else key: x for key, x in config.items()}
 
     def checkpoint(self, saved: Data) -> Data:
