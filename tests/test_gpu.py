@@ -153,7 +153,7 @@ def test_a_gpu_agrees_with_the_cpu_and_resumes(train, words, engine):
     train(f"{on_gpu} steps=48", out=gpu.path)
     assert gpu.summary["engine"] == engine
     for name in {"weight_norm", "eval_return", "rmsve"} & {*cpu.metrics}:
-        assert_allclose(gpu.metrics[name], cpu.metrics[name], rtol=1e-7)
+        assert_allclose(gpu.metrics[name], cpu.metrics[name], rtol=1e-8)
 
 
 @pytest.mark.cuda
@@ -162,7 +162,7 @@ def test_a_gpu_agrees_with_the_cpu_and_resumes(train, words, engine):
 def test_each_algorithm_compiles_for_a_gpu(train, words):
     words += " steps=24 num_seeds=2 dtype=float64"
     gpu, cpu = train(f"{words} device=cuda engine=compiled"), train(f"{words} device=cpu")
-    assert_allclose(gpu.metrics["weight_norm"], cpu.metrics["weight_norm"], rtol=1e-7)
+    assert_allclose(gpu.metrics["weight_norm"], cpu.metrics["weight_norm"], rtol=1e-8)
 
 
 @pytest.mark.cuda

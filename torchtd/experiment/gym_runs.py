@@ -87,14 +87,15 @@ class GymRuns:
     ) -> Callable[[], bool]:
         """A function that takes these runs' actions, and tells the runs what happened."""
         actions = leaf("state", "source", "choice", "action")
+        episodes = None if until is None else leaf("state", "episodes")
         copies = [(leaf("context", name), x[runs.start : runs.stop]) for name, x in shared.items()]
         first = runs.start * self.num_envs
 
         def feed() -> bool:
             active = list(enumerate(actions.flatten().tolist(), first))
-            if until is not None:
-                unfinished = (leaf("state", "episodes") < until).repeat_interleave(self.num_envs)
-                active = list(compress(active, unfinished.tolist()))
+            if episodes is not None and until is not None:
+                unfinished = (episodes < until).repeat_interleave(self.num_envs).tolist()
+                active = list(compress(active, unfinished))
             for i, action in active:
                 driver = self.drivers[i]
                 self.observations[i, 0], *self.outcome[i] = driver.step(action)

@@ -76,7 +76,7 @@ class Population:
         hyper = tree_map(itemgetter(0), self.assembly.hyper([setting], 1))
         source, self.learner = self.assembly(hyper, self.like.int())
         self.draws = source.draws | self.learner.draws
-        self.program = self._program(self.assembly)
+        self.program = self._program()
         self.gym = self._gym_runs() if self.problem.gym else None
         self.prepared: tuple[list[Setting], range] | None = None
         self.bytes_per_run = self._try_one_run()
@@ -244,7 +244,7 @@ class Population:
         if self.gym:
             self.gym.close()
 
-    def _program(self, assembly: Assembly) -> Program:
+    def _program(self) -> Program:
         checked, algo = _runs_users_code(self.setting), self.setting.algo
 
         def step(assembly: Assembly) -> Program:
@@ -254,7 +254,8 @@ class Population:
             return training.learning(assembly, algo.rollout)
 
         def built(make: Callable[[Assembly], Program]) -> Program:
-            return replace(make(assembly), checked=checked, on_cpu=lambda: make(assembly.on_cpu()))
+            own = self.assembly
+            return replace(make(own), checked=checked, on_cpu=lambda: make(own.on_cpu()))
 
         if not algo.rollout:
             return built(step)

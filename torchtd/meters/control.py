@@ -178,13 +178,12 @@ class GreedyTask(_OnTask):
     def __init__(self, assembly: Assembly, settings: list[Setting], seeds: range) -> None:
         super().__init__(assembly, settings, seeds)
         self.episodes, self.cap = assembly.setting.eval.episodes, episode_cap(assembly)
-        draws = self.example.step_draws
-
-        def program(assembly: Assembly) -> Program:
-            task = Tasks(assembly, settings, seeds)
-            return greedy_episodes.program(task, Readout(assembly).values, self.episodes, draws)
-
-        self.program = replace(program(assembly), on_cpu=lambda: program(assembly.on_cpu()))
+        program = greedy_episodes.program(
+            self.task, self.readout.values, self.episodes, self.example.step_draws
+        )
+        self.program: Program = replace(
+            program, on_cpu=lambda: GreedyTask(assembly.on_cpu(), settings, seeds).program
+        )
         self.plays: Runs | None = None
 
     def __call__(self, weights: Tree, runs: Runs, point: Point) -> dict[str, Array]:
